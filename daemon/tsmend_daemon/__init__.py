@@ -1,0 +1,1 @@
+"""The Kafka daemon and the command line."""

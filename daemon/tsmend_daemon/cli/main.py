@@ -1,0 +1,45 @@
+"""The `tsmend` command. A command's module is imported only when that command runs."""
+
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError
+
+from tsmend.errors import ModelError, SettingError, TsmendError
+
+EXIT_FAILURE = 1
+EXIT_CONFIG = 78  # EX_CONFIG: the systemd unit does not restart on it
+EXIT_INTERRUPTED = 130
+
+COMMANDS = {
+    "demo": "Run the whole job on bundled data and an embedded broker.",
+    "train": "Train a model on a history file.",
+    "repair": "Repair a file.",
+    "evaluate": "Compare repair methods on a history file.",
+    "serve": "Repair a Kafka topic as it flows.",
+    "check": "Try the settings of serve, and write nothing.",
+    "replay": "Send a file to a topic.",
+    "export": "Save a topic as a history file.",
+}
+
+app = App(name="tsmend", help="Repairs faulty sensor readings.", version=lambda: version("tsmend"))
+for name, summary in COMMANDS.items():
+    app.command(f"tsmend_daemon.cli.{name}:{name}", name=name, help=summary)
+
+
+def _fail(error: Exception, status: int) -> int:
+    print("tsmend:", *str(error).split(), file=sys.stderr)
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+    except (CycloptsError, SettingError, ModelError) as error:
+        return _fail(error, EXIT_CONFIG)
+    except (TsmendError, OSError) as error:
+        return _fail(error, EXIT_FAILURE)
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    return 0

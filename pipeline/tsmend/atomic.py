@@ -1,0 +1,22 @@
+"""Files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tsmend.errors import SettingError
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yields a scratch path of the same name, which replaces `target` if the block succeeds."""
+    if target.is_dir() or not target.parent.is_dir():
+        raise SettingError(f"cannot write {target}: it is a folder, or its folder does not exist")
+    with TemporaryDirectory(dir=target.parent, prefix=".tsmend-") as folder:
+        scratch = Path(folder, target.name)
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)

@@ -1,0 +1,1 @@
+"""The networks, IMR, and the model file."""

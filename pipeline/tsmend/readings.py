@@ -1,0 +1,56 @@
+"""Readings as columns: what every reader produces and the engine consumes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+SECOND = 1_000_000
+"""Times and durations are int64 microseconds; times count from the Unix epoch, in UTC."""
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+TIME_RANGE = (-62_135_596_800 * SECOND, 253_402_300_800 * SECOND)
+"""The years 1 to 9999. Readers refuse any other time."""
+
+
+class Mark(IntEnum):
+    """What the source says of one point."""
+
+    ABSENT = 0  # not reported: stays absent
+    GOOD = 1  # has a finite value and no flag
+    FLAGGED = 2  # known to be faulty; the value may be anything
+    MISSING = 3  # null, NaN, infinite or an empty cell
+    UNSURE = 4  # its quality code is uncertain or unknown: passes unchanged, as a suspect
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """n readings of C channels, in order of arrival."""
+
+    sensors: Sequence[str]  # (n,)
+    times: NDArray[np.int64]  # (n,)
+    values: NDArray[np.float64]  # (n, C), NaN where there is no number
+    marks: NDArray[np.uint8]  # (n, C) of Mark
+    truths: NDArray[np.float64] | None = None  # (n, C) trusted references, NaN where there is none
+    fillable: NDArray[np.bool_] | None = None  # (n,) False where a gap before the reading must not be filled
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def take(self, rows: slice | NDArray[np.int64]) -> Self:
+        sensors = self.sensors[rows] if isinstance(rows, slice) else list(map(self.sensors.__getitem__, rows.tolist()))
+        truths = None if self.truths is None else self.truths[rows]
+        fillable = None if self.fillable is None else self.fillable[rows]
+        return type(self)(sensors, self.times[rows], self.values[rows], self.marks[rows], truths, fillable)
+
+
+def marks_of(values: NDArray[np.float64], flags: NDArray[np.bool_] | None = None) -> NDArray[np.uint8]:
+    """Marks for points that were all reported."""
+    marks = np.where(np.isfinite(values), np.uint8(Mark.GOOD), np.uint8(Mark.MISSING))
+    if flags is not None:
+        marks[flags & ~np.isnan(values)] = Mark.FLAGGED
+    return marks

@@ -1,0 +1,1 @@
+"""Files in and out: column mapping, quality codes and time."""

@@ -1,0 +1,1 @@
+"""From a history to a model: fault injection, losses and the trainer."""

@@ -1,0 +1,1 @@
+"""The slot grid, the ring buffers, and the windows read from them."""
