@@ -1,0 +1,1 @@
+"""Between Kafka records and the engine's columns. `codec.Codec` is the way in."""

@@ -1,0 +1,93 @@
+"""What a codec takes and gives. Importing it loads nothing heavier than numpy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tsmend.readings import Readings
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_NESTING = 64
+MAX_SENSOR_CHARS = 1024
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Record(Protocol):
+    """The part of aiokafka's ConsumerRecord that goes on to another topic."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+class Message(msgspec.Struct, gc=False):
+    """A record of our own making. Its offset is that of the input record that brought it about."""
+
+    offset: int
+    timestamp: int  # milliseconds
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Cause(StrEnum):
+    """Why a record was rejected."""
+
+    SYNTAX = "syntax"
+    SENSOR = "sensor"
+    TIME = "time"
+    SIZE = "size"
+    NESTING = "nesting"
+    SCHEMA = "schema"
+
+
+class Rejection(NamedTuple):
+    position: int
+    cause: Cause
+    detail: str
+
+
+class Unreadable(Exception):
+    """One record cannot be read. It becomes a Rejection, and never leaves a codec."""
+
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """A batch of one partition. Each record gave readings, was rejected, or is one of the `others`."""
+
+    records: Sequence[Record]
+    readings: Readings
+    positions: NDArray[np.int64]  # (n,) each reading's record; never falls
+    parts: NDArray[np.int64] | None  # (n,) each reading's line, in a format that has several to a record
+    rejections: Sequence[Rejection]
+    others: int  # records with none of our channels, or no value at all: they pass unchanged
+    keyless: int  # readings with no key on a topic of several partitions: they get no fills
+    unknown_codes: int  # points whose quality code is outside the scheme: they pass as suspects
+    stamps: Sequence[Any]  # (n,) each reading's time as its message spelt it
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """What to append to each topic, in order."""
+
+    output: Sequence[Record]  # the input's own record objects, wherever nothing changed
+    revised: Sequence[Message]
+    rejected: Sequence[Message]
+    fills: int  # how many of `output` are fill messages

@@ -1,0 +1,38 @@
+"""The choices that say how messages are spelt. Importing them loads nothing heavy."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tsmend.errors import SettingError
+
+Format = Literal["json", "influx", "confluent", "number"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WireOptions:
+    """How messages are spelt.
+
+    Parameters
+    ----------
+    format
+        json, influx (line protocol), confluent (Avro or JSON behind a schema id), or number (a bare value).
+    key_pattern
+        Where a key holds the sensor and the channel, such as plant/{sensor}/{channel}.
+    registry_url
+        The schema registry, for the confluent format.
+    registry_auth
+        USER:PASSWORD for the schema registry.
+    registry_ca
+        A PEM file of the authorities that sign the registry's certificate. By default, the system's.
+    """
+
+    format: Format = "json"
+    key_pattern: str | None = None
+    registry_url: str | None = None
+    registry_auth: str | None = field(default=None, repr=False)
+    registry_ca: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.format == "confluent" and not (self.registry_url or "").startswith(("http://", "https://")):
+            raise SettingError("the confluent format needs registry_url, starting with http:// or https://")
