@@ -1,0 +1,109 @@
+"""Reaching Kafka: the clients' options, and one line for each way that it fails."""
+
+import logging
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.conn import collect_hosts, create_conn
+
+from tsmend.errors import SettingError, TsmendError
+from tsmend_daemon.settings import ConnectionSettings
+
+_REFUSALS = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+)
+
+# aiokafka logs each retry as an error; commands report the outcome themselves.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+class BrokerError(TsmendError):
+    """Kafka is not answering as it should. Trying again later may help."""
+
+
+def client_options(settings: ConnectionSettings) -> dict[str, Any]:
+    """Keyword arguments for aiokafka's consumer, producer and admin client."""
+    options: dict[str, Any] = {
+        "bootstrap_servers": settings.brokers,
+        "client_id": "tsmend",
+        "request_timeout_ms": round(settings.broker_timeout * 1000),
+        "security_protocol": settings.protocol,
+    }
+    if settings.protocol.endswith("SSL"):
+        options["ssl_context"] = _tls_context(settings)
+    if settings.sasl_password:
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = settings.sasl_password.get_secret_value()
+    return options
+
+
+def _tls_context(settings: ConnectionSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_ca)
+    except OSError as error:
+        raise SettingError(f"cannot load ssl_ca from {settings.ssl_ca}: {_file_fault(error)}") from None
+    if settings.ssl_cert:
+        # With no password at all, OpenSSL would wait for one at the terminal.
+        password = settings.ssl_key_password.get_secret_value() if settings.ssl_key_password else ""
+        try:
+            context.load_cert_chain(settings.ssl_cert, settings.ssl_key, password)
+        except OSError as error:
+            fault = _file_fault(error, ", the key is not the certificate's, or ssl_key_password is wrong")
+            raise SettingError(f"cannot load ssl_cert and ssl_key from {settings.ssl_cert}: {fault}") from None
+    return context
+
+
+def _file_fault(error: OSError, other_causes: str = "") -> str | None:
+    return f"it is not PEM{other_causes}" if isinstance(error, ssl.SSLError) else error.strerror
+
+
+async def reach(settings: ConnectionSettings) -> None:
+    """Returns once a broker has let us in. Call it first: aiokafka's clients hide why they cannot start.
+
+    Raises SettingError for a refused password or certificate, and BrokerError where waiting may help.
+    """
+    options = client_options(settings)
+    failures = []
+    for host, port, _ in collect_hosts(options.pop("bootstrap_servers"), randomize=False):
+        try:
+            connection = await create_conn(host, port, **options)
+        except (OSError, errors.KafkaError) as error:
+            failures.append(_diagnosis(error, f"{host}:{port}", settings))
+        else:
+            await connection.close()
+            return
+    raise next((failure for failure in failures if isinstance(failure, SettingError)), failures[0])
+
+
+def _diagnosis(error: Exception, broker: str, settings: ConnectionSettings) -> TsmendError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return SettingError(f"the certificate of {broker} is not trusted ({error.verify_message}): check ssl_ca")
+    if isinstance(error, errors.SaslAuthenticationFailed):
+        return SettingError(f"{broker} refused the user name or password of {settings.sasl_username}")
+    if isinstance(error, errors.UnsupportedSaslMechanismError):
+        return SettingError(f"{broker} does not offer sasl_mechanism {settings.sasl_mechanism}")
+    if isinstance(error, errors.IllegalSaslStateError):
+        return SettingError(f"{broker} does not use SASL: check security_protocol")
+    if isinstance(error, TimeoutError):
+        return BrokerError(f"{broker} did not answer within {settings.broker_timeout:g} s")
+    if isinstance(error, errors.KafkaError | ssl.SSLError | ConnectionResetError):
+        return BrokerError(f"{broker} closed the connection: check security_protocol ({settings.protocol})")
+    return BrokerError(f"cannot reach {broker}: {error}")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns aiokafka's errors into ours."""
+    try:
+        yield
+    except _REFUSALS as error:
+        raise SettingError(f"Kafka's access rules refuse this user: {error}") from None
+    except errors.KafkaError as error:
+        raise BrokerError(f"Kafka failed: {error}") from None

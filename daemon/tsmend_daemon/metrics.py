@@ -1,0 +1,96 @@
+"""The catalogue of metrics. No label names a sensor, and every series with fixed labels starts at zero."""
+
+from itertools import product
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+from prometheus_client import disable_created_metrics as _disable_created_metrics
+
+from tsmend.repairs import Method, Note, Reason, Result
+
+OUTCOMES = ("passed", "repaired", "foreign", "rejected")
+_REPAIRS = [(reason.name.lower(), method.name.lower()) for reason, method in product(Reason, Method)]
+_NOTES = [note.name.lower() for note in Note]
+_SHORT = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_LONG = (*_SHORT[3:], 60, 300, 3600)
+
+
+class Metrics:
+    """One daemon's metrics, in a registry of their own."""
+
+    def __init__(self) -> None:
+        _disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+
+        self.messages = counter("messages", "Input messages, by what became of them.", outcome=OUTCOMES)
+        self.fills = counter("fills", "Messages sent for the slots of gaps.")
+        self.revisions = counter("revisions", "Messages sent to the revised topic.")
+        self.expired = counter("expired_messages", "Input messages that retention removed before they were read.")
+        self.repairs = counter("repairs", "Points repaired live.", reason=_names(Reason), method=_names(Method))
+        self.suspects = counter("suspects", "Points passed unchanged but marked as suspect.")
+        self.notes = counter("unusual_readings", "Readings with an unusual time or sensor.", kind=tuple(_NOTES[1:]))
+
+        self.shadow_points = counter("shadow_points", "Healthy points repaired unseen, to measure accuracy.")
+        self.shadow_error = counter("shadow_error", "Their summed error, in deviations.", method=("model", "hold"))
+
+        self.end_to_end = histogram("end_to_end_seconds", "From a record's timestamp to its commit.", _LONG)
+        self.inference = histogram("inference_seconds", "The engine's time for one batch.", _SHORT)
+        self.commit = histogram("commit_seconds", "The time of one commit.", _SHORT)
+        self.commit_failures = counter("commit_failures", "Commits given up; their messages are read again.")
+        self.last_commit = gauge("last_commit_timestamp_seconds", "When the last commit landed; at first, the start.")
+        self.last_commit.set_to_current_time()
+
+        self.lag = gauge("lag_messages", "Input offsets not yet committed.", "partition")
+        self.restore_remaining = gauge("restore_remaining_messages", "Offsets still to replay.", "partition")
+        self.sensors = gauge("sensors", "Sensors held.", "partition")
+        self.snapshots = counter("snapshots", "Snapshots, by fate.", result=("written", "failed", "loaded", "refused"))
+
+        self.model = Info("tsmend_model", "The model's id and its device.", registry=self.registry)
+        self.reloads = counter("reloads", "Attempts to load the model again.", result=("loaded", "refused"))
+        self.reload_ok = gauge("last_reload_successful", "0 while the last reload stands refused, else 1.")
+        self.reload_ok.set(1)
+        self.device_failures = counter("device_failures", "GPU errors that sent a batch to the CPU.")
+        self.ready = gauge("ready", "1 while /readyz answers 200, else 0.")
+
+    def count(self, result: Result) -> None:
+        """Counts what the engine made of one batch."""
+        for points in (result.repairs, result.fills):
+            counts = np.bincount(points.reason.astype(np.int64) * len(Method) + points.method)
+            for kind in np.flatnonzero(counts):
+                self.repairs.labels(*_REPAIRS[kind]).inc(int(counts[kind]))
+        if result.notes.any():
+            for note, count in zip(_NOTES[1:], np.bincount(result.notes)[1:].tolist(), strict=False):
+                self.notes.labels(note).inc(count)
+        self.suspects.inc(int(np.count_nonzero(result.suspects)))
+        if len(result.shadow.error):
+            self.shadow_points.inc(len(result.shadow.error))
+            self.shadow_error.labels("model").inc(float(result.shadow.error.sum()))
+            self.shadow_error.labels("hold").inc(float(result.shadow.hold_error.sum()))
+
+    def reloaded(self, *, ok: bool) -> None:
+        self.reloads.labels("loaded" if ok else "refused").inc()
+        self.reload_ok.set(ok)
+
+    def forget(self, partition: int) -> None:
+        """Drops the series of a partition that has gone to another daemon."""
+        for gauge in (self.lag, self.restore_remaining, self.sensors):
+            gauge.remove(partition)
+
+    def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
+        counter = Counter(f"tsmend_{name}", text, list(labels), registry=self.registry)
+        for values in product(*labels.values()) if labels else ():
+            counter.labels(*values)
+        return counter
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(f"tsmend_{name}", text, labels, registry=self.registry)
+
+    def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(f"tsmend_{name}", text, buckets=buckets, registry=self.registry)
+
+
+def _names(kinds: type[Reason] | type[Method]) -> tuple[str, ...]:
+    """RESTORED and LATE occur only in revisions."""
+    return tuple(kind.name.lower() for kind in kinds if kind.name not in ("RESTORED", "LATE"))

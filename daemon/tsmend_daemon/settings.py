@@ -1,0 +1,228 @@
+"""Every setting of the commands that talk to Kafka. `sources.py` says where the values come from."""
+
+import os
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tsmend.options import MAX_GAP_LIMIT, Detect, RepairOptions
+from tsmend.readings import SECOND
+from tsmend_daemon.codecs.options import Format, WireOptions
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|m|h|d)?\s*", value)):
+        raise ValueError("expected seconds, or a duration such as 100ms, 30s, 5m, 2h or 7d")
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _addresses(value: str) -> str:
+    addresses = [address.strip() for address in value.split(",")]
+    for address in addresses:
+        match = re.fullmatch(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", address)
+        if not match or int(match[1] or 0) > 65_535:
+            raise ValueError("expected HOST:PORT, or several with commas between")
+    return ",".join(addresses)
+
+
+def _topic(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", value):
+        raise ValueError("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")
+    return value
+
+
+def _url(value: str) -> str:
+    if "@" in value:
+        raise ValueError("a user and password go in registry_auth, which is never logged")
+    return value
+
+
+def _upper(value: object) -> object:
+    return value.upper() if isinstance(value, str) else value
+
+
+def _state_home() -> Path:
+    if managed := os.environ.get("STATE_DIRECTORY"):
+        return Path(managed)
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tsmend").expanduser()
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
+Topic = Annotated[str, AfterValidator(_topic)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)]
+Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)]
+
+
+class ConnectionSettings(BaseSettings):
+    """How to reach Kafka."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TSMEND_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+    brokers: Annotated[str, BeforeValidator(_joined), AfterValidator(_addresses)]
+    """HOST:PORT of one or more brokers, with commas between."""
+    security_protocol: Protocol | None = None
+    """By default SASL_SSL with a user name, SSL with any `ssl_` file, and otherwise PLAINTEXT."""
+    ssl_ca: Location | None = None
+    """PEM file of the authorities that may sign the brokers' certificates. By default, the system's."""
+    ssl_cert: Location | None = None
+    """PEM file of the client's certificate."""
+    ssl_key: Location | None = None
+    """PEM file of the client's private key, unless it is in `ssl_cert`."""
+    ssl_key_password: SecretStr | None = None
+    """The password of that key."""
+    sasl_mechanism: Mechanism = "PLAIN"
+    """How the user name and password are proved."""
+    sasl_username: str | None = None
+    """The SASL user."""
+    sasl_password: SecretStr | None = None
+    """The SASL password. Other users of the machine can see a flag, so prefer `secrets_dir`."""
+    secrets_dir: Location | None = None
+    """A folder of files, each named after a password or an `ssl_` file. By default, systemd's credentials."""
+    broker_timeout: Seconds = Field(default=30, ge=0.1)
+    """How long Kafka may take over one request or one commit."""
+
+    @property
+    def protocol(self) -> str:
+        if self.security_protocol:
+            return self.security_protocol
+        if self.sasl_username:
+            return "SASL_SSL"
+        return "SSL" if self.ssl_ca or self.ssl_cert else "PLAINTEXT"
+
+    @model_validator(mode="after")
+    def _security_is_whole(self) -> Self:
+        sasl = self.protocol.startswith("SASL")
+        if bool(self.sasl_username) != bool(self.sasl_password) or (sasl and not self.sasl_username):
+            raise ValueError("SASL needs both sasl_username and sasl_password")
+        if self.sasl_username and not sasl:
+            raise ValueError(f"security_protocol {self.protocol} would ignore sasl_username: use SASL_SSL")
+        if (self.ssl_ca or self.ssl_cert) and not self.protocol.endswith("SSL"):
+            raise ValueError(f"security_protocol {self.protocol} would ignore the ssl files: use SSL or SASL_SSL")
+        if self.ssl_key and not self.ssl_cert:
+            raise ValueError("ssl_key needs ssl_cert")
+        return self
+
+
+class MessageSettings(ConnectionSettings):
+    """How to reach Kafka, and how to read its messages."""
+
+    format: Format = "json"
+    """json, influx (line protocol), confluent (Avro or JSON behind a schema id), or number (a bare value)."""
+    key_pattern: str | None = None
+    """Where a key holds the sensor and the channel, such as `plant/{sensor}/{channel}`."""
+    registry_url: Annotated[str, AfterValidator(_url)] | None = None
+    """The schema registry, for the confluent format."""
+    registry_auth: SecretStr | None = None
+    """USER:PASSWORD for the schema registry."""
+    registry_ca: Location | None = None
+    """PEM file of the authorities that may sign the registry's certificate. By default, the system's."""
+    mapping: dict[str, Any] = Field(default_factory=dict)
+    """Overrides of the model's mapping from fields to sensor, time, channels and quality."""
+
+    @property
+    def wire_options(self) -> WireOptions:
+        values = {field.name: getattr(self, field.name) for field in fields(WireOptions)}
+        return WireOptions(**values | {"registry_auth": self.registry_auth and self.registry_auth.get_secret_value()})
+
+
+class ServeSettings(MessageSettings):
+    """The settings of `serve` and `check`."""
+
+    model: Location
+    """The model file. SIGHUP loads it again."""
+    input_topic: Topic
+    """The topic of raw readings."""
+    output_topic: Topic
+    """The topic of repaired readings. Revisions and rejects go to this name plus `.revised` and `.rejected`."""
+    group: str | None = Field(default=None, min_length=1)
+    """The consumer group. By default, `tsmend-` and the output topic."""
+    instance_id: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """A name of this daemon's own. With one, a restart within `session_timeout` causes no rebalance."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where a new group starts."""
+    delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
+    """at-least-once uses no transactions, and may repeat messages after a crash."""
+    session_timeout: Seconds = Field(default=30, ge=1)
+    """How long the group waits for a silent daemon before it takes its partitions."""
+    commit_messages: int = Field(default=20_000, ge=1)
+    """Commit once this many messages wait."""
+    commit_interval: Seconds = 0.02
+    """Commit once the oldest waiting message is this old."""
+    stop_timeout: Seconds = Field(default=20, ge=0.1)
+    """How long a stop or a rebalance may take to finish its work."""
+    state_dir: Location = Field(default_factory=_state_home)
+    """The folder of snapshots. By default, systemd's state folder or `~/.local/state/tsmend`."""
+    snapshot_interval: Seconds = 300
+    """How often each partition's state is saved."""
+
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """auto, cpu, cuda or cuda:N."""
+    detect: Detect = "mark"
+    """What happens to a faulty value that nobody flagged."""
+    max_gap: int = Field(default=96, ge=0, le=MAX_GAP_LIMIT)
+    """The longest gap that is filled, in slots. 0 turns filling off."""
+    max_outage: Seconds = 604_800
+    """How long a run is repaired for. After that its values are null."""
+    fill_silence: bool = False
+    """Fill a quiet sensor's slots as stream time moves on, without waiting for its next reading."""
+    revise: bool = True
+    """Repair each run again when it ends."""
+    max_sensors: int | None = Field(default=None, ge=1)
+    """The most sensors held at once. By default, as many as fit in 4 GiB."""
+    shadow_every: int = Field(default=1000, ge=0)
+    """Repair one healthy reading in this many unseen, to measure live accuracy. 0 turns it off."""
+
+    metrics_host: str = Field(default="127.0.0.1", min_length=1)
+    """The address of `/metrics`, `/healthz` and `/readyz`."""
+    metrics_port: int | None = Field(default=None, ge=0, le=65_535)
+    """Their port; 0 is any free one. By default 9464, or any free one if that is taken."""
+    log_format: Literal["plain", "json"] = "plain"
+    """How each line of the log is written."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe events that are logged."""
+
+    @property
+    def group_id(self) -> str:
+        return self.group or f"tsmend-{self.output_topic}"
+
+    @property
+    def revised_topic(self) -> str:
+        return f"{self.output_topic}.revised"
+
+    @property
+    def rejected_topic(self) -> str:
+        return f"{self.output_topic}.rejected"
+
+    @property
+    def repair_options(self) -> RepairOptions:
+        values = {field.name: getattr(self, field.name) for field in fields(RepairOptions)}
+        return RepairOptions(**values | {"max_outage": round(self.max_outage * SECOND)})
+
+    @model_validator(mode="after")
+    def _topics_differ(self) -> Self:
+        _topic(self.rejected_topic)
+        if self.input_topic in (self.output_topic, self.revised_topic, self.rejected_topic):
+            raise ValueError(f"{self.input_topic} cannot be both the input and an output")
+        return self
