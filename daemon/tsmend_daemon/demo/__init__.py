@@ -1,0 +1,1 @@
+"""The whole job on bundled data and an embedded broker."""
