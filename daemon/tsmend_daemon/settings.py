@@ -1,27 +1,33 @@
 """Every setting of the commands that talk to Kafka. `sources.py` says where the values come from."""
 
+import dataclasses
 import os
 import re
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tsmend.options import MAX_GAP_LIMIT, Detect, RepairOptions
 from tsmend.readings import SECOND
+from tsmend.tables.durations import parse_duration
+from tsmend.tables.mapping import DateOrder, EpochUnit, Quality, given, split_pair
 from tsmend_daemon.codecs.options import Format, WireOptions
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+def _seconds(value: Any, info: ValidationInfo) -> float:
+    return parse_duration(value, info.field_name or "") / SECOND
 
 
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if not (match := re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|m|h|d)?\s*", value)):
-        raise ValueError("expected seconds, or a duration such as 100ms, 30s, 5m, 2h or 7d")
-    return float(match[1]) * _UNITS[match[2] or "s"]
+def _listed(value: object) -> object:
+    """A variable lists its items with commas between."""
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _paired(value: object, info: ValidationInfo) -> object:
+    items = _listed(value)
+    return dict(split_pair(info.field_name or "", str(item)) for item in items) if isinstance(items, list) else items
 
 
 def _joined(value: object) -> object:
@@ -59,7 +65,9 @@ def _state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tsmend").expanduser()
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Words = Annotated[list[str], BeforeValidator(_listed)]
+Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
 Topic = Annotated[str, AfterValidator(_topic)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)]
@@ -71,7 +79,7 @@ class ConnectionSettings(BaseSettings):
 
     model_config = SettingsConfigDict(
         env_prefix="TSMEND_",
-        env_nested_delimiter="__",
+        enable_decoding=False,
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
@@ -138,16 +146,58 @@ class MessageSettings(ConnectionSettings):
     """USER:PASSWORD for the schema registry."""
     registry_ca: Location | None = None
     """PEM file of the authorities that may sign the registry's certificate. By default, the system's."""
-    mapping: dict[str, Any] = Field(default_factory=dict)
-    """Overrides of the model's mapping from fields to sensor, time, channels and quality."""
 
     @property
     def wire_options(self) -> WireOptions:
-        values = {field.name: getattr(self, field.name) for field in fields(WireOptions)}
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(WireOptions)}
         return WireOptions(**values | {"registry_auth": self.registry_auth and self.registry_auth.get_secret_value()})
 
 
-class ServeSettings(MessageSettings):
+class MappingSettings(MessageSettings):
+    """As MessageSettings, with overrides of the mapping that the model holds."""
+
+    sensor_field: str | None = None
+    """The field that names the sensor."""
+    time_field: Words = Field(default=[])
+    """The field with the time, or several, such as a date and a time of day."""
+    record_time: bool | None = None
+    """Take the time from the Kafka record's timestamp."""
+    time_format: str | None = None
+    """A strftime pattern, for times in an unusual spelling."""
+    date_order: DateOrder | None = None
+    """Settles a date such as 01/02/2024."""
+    epoch_unit: EpochUnit | None = None
+    """The unit of times that are numbers."""
+    timezone: str | None = None
+    """The zone of times that name none, such as Europe/Berlin."""
+    fields: Pairs = Field(default={})
+    """CHANNEL=FIELD, where a channel's field has another name or is a dotted path."""
+    flag_field: str | None = None
+    """The field with the quality of all channels."""
+    flag_fields: Pairs = Field(default={})
+    """CHANNEL=FIELD, the field with one channel's quality."""
+    truth_fields: Pairs = Field(default={})
+    """CHANNEL=FIELD, the field with one channel's trusted reference."""
+    quality: Quality | None = None
+    """What the quality codes mean."""
+    bad_codes: Words = Field(default=[])
+    """In place of a scheme, the codes that mean faulty."""
+    bad_below: float | None = None
+    """In place of a scheme, a code below this means faulty."""
+    bad_above: float | None = None
+    """In place of a scheme, a code above this means faulty."""
+    channel_field: str | None = None
+    """With one value a message, the field that names the channel."""
+    value_field: str | None = None
+    """With one value a message, the field with the value."""
+
+    @property
+    def mapping(self) -> dict[str, Any]:
+        """The overrides that were given, for `Mapping.overridden`."""
+        return given(self.model_dump(include=MappingSettings.model_fields.keys() - MessageSettings.model_fields.keys()))
+
+
+class ServeSettings(MappingSettings):
     """The settings of `serve` and `check`."""
 
     model: Location
@@ -217,7 +267,7 @@ class ServeSettings(MessageSettings):
 
     @property
     def repair_options(self) -> RepairOptions:
-        values = {field.name: getattr(self, field.name) for field in fields(RepairOptions)}
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(RepairOptions)}
         return RepairOptions(**values | {"max_outage": round(self.max_outage * SECOND)})
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import EnvSettingsSource, SettingsError
+from pydantic_settings import EnvSettingsSource
 
 from tsmend.errors import SettingError
 from tsmend_daemon.settings import ConnectionSettings, ServeSettings
@@ -23,7 +23,7 @@ _KEY_FILES = ["ssl_ca", "ssl_cert", "ssl_key"]
 def load_settings(model: type[S], flags: Mapping[str, Any], config: Path | None = None) -> S:
     """The settings of one command. Keys and variables that only `serve` uses are passed over by the others."""
     config = config or _variable_path("TSMEND_CONFIG")
-    values = _merged(_from_file(config) if config else {}, _from_variables(model), flags)
+    values = {**(_from_file(config) if config else {}), **_from_variables(model), **flags}
     values = _from_secrets(values.get("secrets_dir") or _variable_path("CREDENTIALS_DIRECTORY")) | values
     try:
         return model(**{name: value for name, value in values.items() if name in model.model_fields})
@@ -33,15 +33,6 @@ def load_settings(model: type[S], flags: Mapping[str, Any], config: Path | None 
 
 def _variable_path(name: str) -> Path | None:
     return Path(value) if (value := os.environ.get(name)) else None
-
-
-def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
-            merged[name] = _merged(merged[name], value) if tables else value
-    return merged
 
 
 def _suggestion(name: str, names: Iterable[str], cutoff: float = 0.6) -> str:
@@ -66,13 +57,10 @@ def _from_variables(model: type[ConnectionSettings]) -> dict[str, Any]:
     """Only a near miss is refused, since Kubernetes sets variables such as TSMEND_SERVICE_HOST by itself."""
     known = [name.upper() for name in ("config", *ServeSettings.model_fields)]
     for variable in os.environ:
-        name = variable.removeprefix("TSMEND_").partition("__")[0]
+        name = variable.removeprefix("TSMEND_")
         if variable.startswith("TSMEND_") and name not in known and (hint := _suggestion(name, known, 0.8)):
             raise SettingError(f"unknown variable {variable}{hint.replace('mean ', 'mean TSMEND_')}")
-    try:
-        return EnvSettingsSource(model)()
-    except SettingsError:
-        raise SettingError("TSMEND_MAPPING must be a JSON object") from None
+    return EnvSettingsSource(model)()
 
 
 def _from_secrets(folder: object) -> dict[str, Any]:

@@ -5,19 +5,24 @@ from functools import wraps
 from inspect import Parameter as Argument
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
-from tsmend_daemon.settings import ConnectionSettings, MessageSettings
+from tsmend_daemon.settings import ConnectionSettings, MappingSettings, MessageSettings
 from tsmend_daemon.sources import load_settings
 
 Command = Callable[..., None]
 
-_CONNECTION = Group("Connection", sort_key=2)
-_MESSAGES = Group("Messages", sort_key=1)
-_OWN = Group("Settings", sort_key=0)
+_GROUPS = {
+    ConnectionSettings: Group("Connection", sort_key=11),
+    MessageSettings: Group("Messages", sort_key=12),
+    MappingSettings: Group("Overrides of the model's mapping", sort_key=13),
+}
+_OTHERS = Group("Settings", sort_key=10)
+_CONFIG = FieldInfo(annotation=Path, default=None, description="A TOML file of settings.")
+_METAVARS = {Path: "PATH", int: "N", float: "NUMBER"}
 
 
 def takes_settings(model: type[ConnectionSettings]) -> Callable[[Command], Command]:
@@ -30,8 +35,8 @@ def takes_settings(model: type[ConnectionSettings]) -> Callable[[Command], Comma
             command(*arguments, settings=load_settings(model, given, config), **keywords)
 
         own = [argument for argument in signature(command).parameters.values() if argument.name != "settings"]
-        config = _flag("config", Path, "A TOML file of settings.")
-        flags = [_flag(name, _kind(field), _help(field)) for name, field in model.model_fields.items()]
+        config = _flag("config", _CONFIG)
+        flags = [_flag(name, field) for name, field in model.model_fields.items()]
         run.__dict__["__signature__"] = signature(command).replace(parameters=[*own, config, *flags])
         run.__annotations__ = {argument.name: argument.annotation for argument in (*own, config, *flags)}
         return run
@@ -39,22 +44,24 @@ def takes_settings(model: type[ConnectionSettings]) -> Callable[[Command], Comma
     return decorate
 
 
-def _flag(name: str, kind: Any, text: str) -> Argument:
-    group = _MESSAGES if name in MessageSettings.model_fields else _OWN
-    group = _CONNECTION if name in ConnectionSettings.model_fields else group
-    annotation = Annotated[kind | None, Parameter(help=text, group=group, negative_iterable=(), negative_none=())]
-    return Argument(name, Argument.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-def _kind(field: FieldInfo) -> Any:
+def _flag(name: str, field: FieldInfo) -> Argument:
     """Most flags stay text, so that the model alone decides what is valid."""
-    if get_origin(field.annotation) is dict:
-        return dict[str, str]
-    return field.annotation if field.annotation is bool or get_origin(field.annotation) is Literal else str
+    hint = next(iter(get_args(field.annotation))) if type(None) in get_args(field.annotation) else field.annotation
+    many = get_origin(hint) in (list, dict)
+    kind: Any = list[str] if many else hint if hint in (bool, Path) or get_origin(hint) is Literal else str
+    group = next((group for model, group in _GROUPS.items() if name in model.model_fields), _OTHERS)
+    looks = Parameter(
+        help=_help(field), group=group, consume_multiple=many, negative_iterable=(), metavar=_METAVARS.get(hint)
+    )
+    return Argument(name, Argument.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, looks])
 
 
 def _help(field: FieldInfo) -> str:
     if field.is_required():
         return f"{field.description} Required."
-    shown = field.default is not None and field.default_factory is None
-    return f"{field.description} Default: {field.default}." if shown else f"{field.description}"
+    shown = field.default not in (None, [], {}) and field.default_factory is None
+    return (
+        f"{field.description} Default: {str(field.default).lower() if field.annotation is bool else field.default}."
+        if shown
+        else f"{field.description}"
+    )
