@@ -12,7 +12,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from tsmend.errors import SettingError, TsmendError
 from tsmend_daemon.settings import ConnectionSettings
 
-_REFUSALS = (
+REFUSALS = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
@@ -103,7 +103,7 @@ def explained() -> Iterator[None]:
     """Turns aiokafka's errors into ours."""
     try:
         yield
-    except _REFUSALS as error:
+    except REFUSALS as error:
         raise SettingError(f"Kafka's access rules refuse this user: {error}") from None
     except errors.KafkaError as error:
         raise BrokerError(f"Kafka failed: {error}") from None

@@ -28,6 +28,7 @@ class Metrics:
         self.fills = counter("fills", "Messages sent for the slots of gaps.")
         self.revisions = counter("revisions", "Messages sent to the revised topic.")
         self.expired = counter("expired_messages", "Input messages that retention removed before they were read.")
+        self.oversized = counter("oversized_messages", "Input messages whose output a topic would not take.")
         self.repairs = counter("repairs", "Points repaired live.", reason=_names(Reason), method=_names(Method))
         self.suspects = counter("suspects", "Points passed unchanged but marked as suspect.")
         self.notes = counter("unusual_readings", "Readings with an unusual time or sensor.", kind=tuple(_NOTES[1:]))
@@ -38,7 +39,7 @@ class Metrics:
         self.end_to_end = histogram("end_to_end_seconds", "From a record's timestamp to its commit.", _LONG)
         self.inference = histogram("inference_seconds", "The engine's time for one batch.", _SHORT)
         self.commit = histogram("commit_seconds", "The time of one commit.", _SHORT)
-        self.commit_failures = counter("commit_failures", "Commits given up; their messages are read again.")
+        self.commit_failures = counter("commit_failures", "Commits given up, to be tried again after a new fence.")
         self.last_commit = gauge("last_commit_timestamp_seconds", "When the last commit landed; at first, the start.")
         self.last_commit.set_to_current_time()
 

@@ -214,12 +214,12 @@ class ServeSettings(MappingSettings):
     """Where a new group starts."""
     delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
     """at-least-once uses no transactions, and may repeat messages after a crash."""
-    session_timeout: Seconds = Field(default=30, ge=1)
+    session_timeout: Seconds = Field(default=10, ge=1)
     """How long the group waits for a silent daemon before it takes its partitions."""
     commit_messages: int = Field(default=20_000, ge=1)
-    """Commit once this many messages wait."""
+    """The most input messages in one commit of one partition."""
     commit_interval: Seconds = 0.02
-    """Commit once the oldest waiting message is this old."""
+    """The least time between one partition's commits, unless a whole commit's messages wait."""
     stop_timeout: Seconds = Field(default=20, ge=0.1)
     """How long a stop or a rebalance may take to finish its work."""
     state_dir: Location = Field(default_factory=_state_home)
