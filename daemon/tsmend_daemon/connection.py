@@ -8,6 +8,7 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from tsmend.errors import SettingError, TsmendError
 from tsmend_daemon.settings import ConnectionSettings
@@ -73,28 +74,43 @@ async def reach(settings: ConnectionSettings) -> None:
     failures = []
     for host, port, _ in collect_hosts(options.pop("bootstrap_servers"), randomize=False):
         try:
-            connection = await create_conn(host, port, **options)
+            return await _greet(host, port, options)
         except (OSError, errors.KafkaError) as error:
             failures.append(_diagnosis(error, f"{host}:{port}", settings))
-        else:
-            await connection.close()
-            return
     raise next((failure for failure in failures if isinstance(failure, SettingError)), failures[0])
 
 
-def _diagnosis(error: Exception, broker: str, settings: ConnectionSettings) -> TsmendError:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return SettingError(f"the certificate of {broker} is not trusted ({error.verify_message}): check ssl_ca")
-    if isinstance(error, errors.SaslAuthenticationFailed):
-        return SettingError(f"{broker} refused the user name or password of {settings.sasl_username}")
-    if isinstance(error, errors.UnsupportedSaslMechanismError):
-        return SettingError(f"{broker} does not offer sasl_mechanism {settings.sasl_mechanism}")
-    if isinstance(error, errors.IllegalSaslStateError):
-        return SettingError(f"{broker} does not use SASL: check security_protocol")
-    if isinstance(error, TimeoutError):
-        return BrokerError(f"{broker} did not answer within {settings.broker_timeout:g} s")
-    if isinstance(error, errors.KafkaError | ssl.SSLError | ConnectionResetError):
-        return BrokerError(f"{broker} closed the connection: check security_protocol ({settings.protocol})")
+async def _greet(host: str, port: int, options: dict[str, Any]) -> None:
+    """A broker that wants SASL hangs up only at the first real request."""
+    connection = await create_conn(host, port, **options)
+    try:
+        await connection.send(MetadataRequest([]))
+    finally:
+        connection.close()
+
+
+def _diagnosis(error: BaseException, broker: str, settings: ConnectionSettings) -> TsmendError:
+    if isinstance(error, errors.KafkaConnectionError) and isinstance(error.__cause__, ssl.SSLError):
+        error = error.__cause__
+    match error:
+        case ssl.SSLCertVerificationError():
+            why = error.verify_message.rstrip(".")
+            return SettingError(f"the certificate of {broker} is not trusted ({why}): check ssl_ca and brokers")
+        case ssl.SSLError() if "CERTIFICATE" in str(error) or "UNKNOWN_CA" in str(error):
+            return SettingError(f"{broker} wants a client certificate that it trusts: check ssl_cert")
+        case errors.SaslAuthenticationFailed():
+            return SettingError(f"{broker} refused the user name or password of {settings.sasl_username}")
+        case errors.UnsupportedSaslMechanismError():
+            return SettingError(f"{broker} does not offer sasl_mechanism {settings.sasl_mechanism}")
+        case errors.IllegalSaslStateError():
+            return SettingError(f"{broker} does not use SASL: check security_protocol")
+        case TimeoutError():
+            return BrokerError(f"{broker} did not answer within {settings.broker_timeout:g} s")
+        case errors.KafkaError() | ssl.SSLError() | ConnectionResetError():
+            also = ", sasl_username and ssl_cert" if settings.protocol == "SSL" else ""
+            return BrokerError(f"{broker} closed the connection: check security_protocol ({settings.protocol}){also}")
+        case ConnectionRefusedError():
+            return BrokerError(f"cannot reach {broker}: connection refused")
     return BrokerError(f"cannot reach {broker}: {error}")
 
 

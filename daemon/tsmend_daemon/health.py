@@ -7,7 +7,7 @@ import errno
 import logging
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Thread
 from wsgiref.simple_server import WSGIRequestHandler
@@ -30,17 +30,17 @@ log = logging.getLogger(__name__)
 class Health:
     """The work loop calls these methods; the HTTP threads only read."""
 
-    def __init__(self, metrics: Metrics, wedged_after: float = WEDGED_AFTER) -> None:
+    def __init__(self, metrics: Metrics, clock: Callable[[], float] = time.monotonic) -> None:
         self.metrics = metrics
         self._notifier = Notifier()
-        self._wedged_after = wedged_after
+        self._clock = clock
         self._last_beat: float | None = None
         self._obstacle: str | None = "starting"
         metrics.ready.set_function(lambda: self.why_unready() is None)
 
     def beat(self) -> None:
         """The work loop has turned: call it each time, also while idle, restoring or waiting for the broker."""
-        self._last_beat = time.monotonic()
+        self._last_beat = self._clock()
         self._notifier.ping()
 
     def started(self) -> None:
@@ -67,8 +67,8 @@ class Health:
         self._notifier.send(STOPPING=1, STATUS="stopping")
 
     def why_unhealthy(self) -> str | None:
-        silence = 0 if self._last_beat is None else time.monotonic() - self._last_beat
-        return f"the work loop has not turned for {silence:.0f} s" if silence > self._wedged_after else None
+        silence = 0 if self._last_beat is None else self._clock() - self._last_beat
+        return f"the work loop has not turned for {silence:.0f} s" if silence > WEDGED_AFTER else None
 
     def why_unready(self) -> str | None:
         return self.why_unhealthy() or self._obstacle

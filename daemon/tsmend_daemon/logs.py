@@ -42,8 +42,6 @@ class RateLimit(logging.Filter):
 
 
 class Lines(logging.Formatter):
-    """Escapes line breaks and control characters, so that a sensor's name cannot forge a line."""
-
     def __init__(self, style: str) -> None:
         super().__init__()
         self._as_json = style == "json"
@@ -58,8 +56,12 @@ class Lines(logging.Formatter):
             head = {"time": moment, "level": record.levelname.lower(), "logger": record.name, "message": message}
             return json.dumps(head | fields, default=str)
         pairs = (f"{name}={json.dumps(value, default=str, ensure_ascii=False)}" for name, value in fields.items())
-        line = " ".join([moment, record.levelname, message, *pairs])
-        return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
+        return printable(" ".join([moment, record.levelname, message, *pairs]))
+
+
+def printable(text: str) -> str:
+    """Escapes line breaks and control characters, so that a sensor's name cannot forge a line."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def start_logging(style: str = "plain", level: str = "info") -> None:

@@ -46,6 +46,7 @@ class Metrics:
         self.lag = gauge("lag_messages", "Input offsets not yet committed.", "partition")
         self.restore_remaining = gauge("restore_remaining_messages", "Offsets still to replay.", "partition")
         self.sensors = gauge("sensors", "Sensors held.", "partition")
+        self.evicted = counter("evicted_sensors", "Sensors dropped for being idle, or to make room.")
         self.snapshots = counter("snapshots", "Snapshots, by fate.", result=("written", "failed", "loaded", "refused"))
 
         self.model = Info("tsmend_model", "The model's id and its device.", registry=self.registry)

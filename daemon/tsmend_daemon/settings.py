@@ -43,16 +43,13 @@ def _addresses(value: str) -> str:
     return ",".join(addresses)
 
 
-def _topic(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", value):
-        raise ValueError("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")
-    return value
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def validate(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"expected {expected}")
+        return value
 
-
-def _url(value: str) -> str:
-    if "@" in value:
-        raise ValueError("a user and password go in registry_auth, which is never logged")
-    return value
+    return AfterValidator(validate)
 
 
 def _upper(value: object) -> object:
@@ -68,7 +65,9 @@ def _state_home() -> Path:
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Words = Annotated[list[str], BeforeValidator(_listed)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
-Topic = Annotated[str, AfterValidator(_topic)]
+Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,240}", "up to 240 letters, digits, dots, dashes and underscores")]
+Url = Annotated[str, _matching(r"[^@]+", "a URL with no password in it: that goes in registry_auth")]
+Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)]
 Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)]
@@ -140,7 +139,7 @@ class MessageSettings(ConnectionSettings):
     """json, influx (line protocol), confluent (Avro or JSON behind a schema id), or number (a bare value)."""
     key_pattern: str | None = None
     """Where a key holds the sensor and the channel, such as `plant/{sensor}/{channel}`."""
-    registry_url: Annotated[str, AfterValidator(_url)] | None = None
+    registry_url: Url | None = None
     """The schema registry, for the confluent format."""
     registry_auth: SecretStr | None = None
     """USER:PASSWORD for the schema registry."""
@@ -202,13 +201,13 @@ class ServeSettings(MappingSettings):
 
     model: Location
     """The model file. SIGHUP loads it again."""
-    input_topic: Topic
+    input_topic: Name
     """The topic of raw readings."""
-    output_topic: Topic
+    output_topic: Name
     """The topic of repaired readings. Revisions and rejects go to this name plus `.revised` and `.rejected`."""
     group: str | None = Field(default=None, min_length=1)
     """The consumer group. By default, `tsmend-` and the output topic."""
-    instance_id: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    instance_id: Name | None = None
     """A name of this daemon's own. With one, a restart within `session_timeout` causes no rebalance."""
     start: Literal["earliest", "latest"] = "earliest"
     """Where a new group starts."""
@@ -227,7 +226,7 @@ class ServeSettings(MappingSettings):
     snapshot_interval: Seconds = 300
     """How often each partition's state is saved."""
 
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Device = "auto"
     """auto, cpu, cuda or cuda:N."""
     detect: Detect = "mark"
     """What happens to a faulty value that nobody flagged."""
@@ -272,7 +271,6 @@ class ServeSettings(MappingSettings):
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:
-        _topic(self.rejected_topic)
         if self.input_topic in (self.output_topic, self.revised_topic, self.rejected_topic):
             raise ValueError(f"{self.input_topic} cannot be both the input and an output")
         return self
