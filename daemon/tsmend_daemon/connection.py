@@ -13,12 +13,13 @@ from aiokafka.protocol.metadata import MetadataRequest
 from tsmend.errors import SettingError, TsmendError
 from tsmend_daemon.settings import ConnectionSettings
 
-REFUSALS = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-    errors.ClusterAuthorizationFailedError,
-)
+_RESOURCES = {
+    errors.TopicAuthorizationFailedError: "topic",
+    errors.GroupAuthorizationFailedError: "group",
+    errors.TransactionalIdAuthorizationFailed: "transactional id",
+    errors.ClusterAuthorizationFailedError: "cluster",
+}
+REFUSALS = tuple(_RESOURCES)
 
 # aiokafka logs each retry as an error; commands report the outcome themselves.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
@@ -57,7 +58,8 @@ def _tls_context(settings: ConnectionSettings) -> ssl.SSLContext:
             context.load_cert_chain(settings.ssl_cert, settings.ssl_key, password)
         except OSError as error:
             fault = _file_fault(error, ", the key is not the certificate's, or ssl_key_password is wrong")
-            raise SettingError(f"cannot load ssl_cert and ssl_key from {settings.ssl_cert}: {fault}") from None
+            key = settings.ssl_key or settings.ssl_cert
+            raise SettingError(f"cannot load ssl_cert {settings.ssl_cert} with the key in {key}: {fault}") from None
     return context
 
 
@@ -120,6 +122,7 @@ def explained() -> Iterator[None]:
     try:
         yield
     except REFUSALS as error:
-        raise SettingError(f"Kafka's access rules refuse this user: {error}") from None
+        resource = " ".join([_RESOURCES[type(error)], *map(str, error.args)])
+        raise SettingError(f"this user may not use the {resource}: check Kafka's ACLs") from None
     except errors.KafkaError as error:
         raise BrokerError(f"Kafka failed: {error}") from None

@@ -1,10 +1,21 @@
-"""The other side of the daemon's monitoring: an HTTP client, and systemd's end of the notify socket."""
+"""What an operator's side has: programs, flags, an HTTP client, and systemd's end of the notify socket."""
 
+import shutil
 import socket
 import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from tempfile import TemporaryDirectory
+
+import pytest
+
+
+def installed(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def flags(settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
 
 def get(port, path):
