@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 from tsmend.readings import Readings
 
 MAX_MESSAGE_BYTES = 1 << 20
+MAX_LINES = 20_000
 MAX_NESTING = 64
 MAX_SENSOR_CHARS = 1024
+MAX_COPIED_BYTES = 16 << 10
+"""A longer message lends no text to fills, of which one gap can bring thousands."""
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -80,6 +83,8 @@ class Decoded:
     others: int  # records with none of our channels, or no value at all: they pass unchanged
     keyless: int  # readings with no key on a topic of several partitions: they get no fills
     unknown_codes: int  # points whose quality code is outside the scheme: they pass as suspects
+    texts: Sequence[bytes]  # (n,) each reading's message, or its line
+    names: Sequence[Any]  # (n,) each reading's sensor as its message spelt it
     stamps: Sequence[Any]  # (n,) each reading's time as its message spelt it
 
 
@@ -90,4 +95,5 @@ class Encoded:
     output: Sequence[Record]  # the input's own record objects, wherever nothing changed
     revised: Sequence[Message]
     rejected: Sequence[Message]
+    rejections: Sequence[Rejection]  # one for each of `rejected`: those of decoding, and repairs that fit no schema
     fills: int  # how many of `output` are fill messages

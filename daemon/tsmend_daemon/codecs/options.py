@@ -6,7 +6,7 @@ from typing import Literal
 
 from tsmend.errors import SettingError
 
-Format = Literal["json", "influx", "confluent", "number"]
+Format = Literal["json", "telegraf", "connect", "influx", "confluent", "number"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,7 +16,8 @@ class WireOptions:
     Parameters
     ----------
     format
-        json, influx (line protocol), confluent (Avro or JSON behind a schema id), or number (a bare value).
+        json; telegraf or connect, for JSON in their envelopes; influx, for line protocol; confluent, for Avro or
+        JSON behind a schema id; or number, for a bare value.
     key_pattern
         Where a key holds the sensor and the channel, such as plant/{sensor}/{channel}.
     registry_url

@@ -1,0 +1,62 @@
+"""The engine's points, grouped by the message that will carry them."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tsmend.repairs import Method, Points, Reason
+
+_REASONS = np.array([reason.name.lower() for reason in Reason], object)
+_METHODS = np.array([method.name.lower() for method in Method], object)
+_EXACT = 2.0**53
+
+
+class Repair(msgspec.Struct, gc=False):
+    """One channel's entry in a message's `repair`."""
+
+    raw: Any
+    reason: str
+    method: str
+    low: float | None
+    high: float | None
+
+
+Point = tuple[int, float | None, Repair]
+"""A channel, its new value, and where that came from."""
+
+
+class Change(NamedTuple):
+    reading: int
+    sensor: str
+    time: int
+    points: list[Point]
+
+
+def changes_of(points: Points, singly: bool) -> list[Change]:
+    """One change for each (reading, sensor, time), or `singly` for each point."""
+    if not len(points):
+        return []
+    raws, values, lows, highs = _plain(np.stack((points.raw, points.value, points.low, points.high)))
+    repairs = map(Repair, raws, _REASONS[points.reason].tolist(), _METHODS[points.method].tolist(), lows, highs)
+    places = zip(points.reading.tolist(), points.sensor, points.time.tolist(), strict=True)
+    changes: list[Change] = []
+    latest = None
+    for where, point in zip(places, zip(points.channel.tolist(), values, repairs, strict=True), strict=True):
+        if where == latest and not singly:
+            changes[-1].points.append(point)
+        else:
+            changes.append(tuple.__new__(Change, (*where, [point])))
+            latest = where
+    return changes
+
+
+def _plain(numbers: NDArray[np.float64]) -> list[list[Any]]:
+    """As a message spells them: None for what is not finite, and no fraction on a whole number."""
+    plain = numbers.astype(object)
+    whole = (numbers == np.trunc(numbers)) & (abs(numbers) < _EXACT)
+    plain[whole] = numbers[whole].astype(np.int64)
+    plain[~np.isfinite(numbers)] = None
+    rows: list[list[Any]] = plain.tolist()
+    return rows

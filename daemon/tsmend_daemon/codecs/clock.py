@@ -1,0 +1,140 @@
+"""A batch's times, read and spelt.
+
+`tsmend.tables.times` knows every spelling, at a fixed cost a call that a stream of small batches cannot pay. So
+ISO 8601 and whole epoch numbers take a shorter way here, to the same result.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsmend.readings import SECOND
+from tsmend.tables.mapping import Mapping
+from tsmend.tables.times import format_times, parse_times
+
+Times = NDArray[np.int64]
+
+ISO_EXAMPLE = "1970-01-01T00:00:00Z"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{1,9}))?(Z|[-+](?:[01]\d|2[0-3]):[0-5]\d)?", re.ASCII)
+_FREE_DIGIT = re.compile(r"([-+]\d\d:?\d\d$)|\d")
+_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_USUAL = (10**8, 10**10)  # seconds since the epoch, 1973 to 2286: a number's size leaves no doubt of its unit
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LONGEST = 64
+
+
+class _Iso(NamedTuple):
+    separator: str
+    digits: int
+    zone: str
+    ahead: int  # of UTC, in microseconds
+
+
+class Clock:
+    def __init__(self, mapping: Mapping) -> None:
+        self._mapping = mapping
+        self._spelling_of = lru_cache(4096, typed=True)(self._spelling)
+
+    def read(self, stamps: list[Any], near: Callable[[], Times]) -> Times:
+        """Microseconds, or NO_TIME. `near` gives the records' timestamps, which settle a repeated local hour."""
+        spelling = self._quick(stamps[0]) if stamps else None
+        try:
+            if isinstance(spelling, _Iso):
+                return _read_iso(stamps, spelling)
+            if spelling:
+                return _read_epochs(stamps, spelling)
+        except (ValueError, TypeError, OverflowError):
+            pass  # not all are spelt as the first
+        return parse_times(stamps, self._mapping, None if self._mapping.timezone == "UTC" else near())
+
+    def spell(self, times: Sequence[int], examples: Sequence[Any]) -> list[Any]:
+        """Each time as its example is spelt, with more digits where it needs them."""
+        spelt: list[Any] = []
+        unusual: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for time, example in zip(times, examples, strict=True):
+            spelling = self._quick(example)
+            if isinstance(spelling, _Iso):
+                spelt.append(_spell_iso(time, spelling))
+            elif spelling:
+                whole, rest = divmod(time * spelling, SECOND)
+                spelt.append(time * spelling / SECOND if rest else whole)
+            else:
+                unusual[_shape(example), _roundness(time)].append(len(spelt))
+                spelt.append(None)
+        for rows in unusual.values():
+            group = format_times(np.array([times[row] for row in rows]), examples[rows[0]], self._mapping)
+            for row, text in zip(rows, group, strict=True):
+                spelt[row] = text
+        return spelt
+
+    def _quick(self, stamp: Any) -> _Iso | int | None:
+        """An ISO spelling, or an epoch's units in a second, or None where there is no short way."""
+        if type(stamp) is int or (type(stamp) is str and len(stamp) <= _LONGEST):
+            return self._spelling_of(stamp)
+        return None
+
+    def _spelling(self, stamp: int | str) -> _Iso | int | None:
+        if self._mapping.time_format is not None:
+            return None
+        if isinstance(stamp, int):
+            units = (unit for name, unit in _PER_SECOND.items() if self._mapping.epoch_unit in (None, name))
+            return next((unit for unit in units if _USUAL[0] * unit <= stamp < _USUAL[1] * unit), None)
+        found = _ISO.fullmatch(stamp)
+        if not found or not (found[3] or self._mapping.timezone == "UTC"):
+            return None
+        zone = found[3] or ""
+        minutes = int(zone[:3]) * 60 + int(zone[0] + zone[4:]) if len(zone) > 1 else 0
+        return _Iso(found[1], len(found[2] or ""), zone, minutes * 60 * SECOND)
+
+
+def _read_iso(stamps: list[str], spelling: _Iso) -> Times:
+    """Raises ValueError unless each stamp has a digit wherever the first has one, and is the same elsewhere."""
+    lowest = _spell_iso(0, spelling._replace(zone="", ahead=0)).translate(str.maketrans("179", "000"))
+    pattern = np.frombuffer(f"{lowest}{spelling.zone}\n".encode(), np.uint8)
+    spans = np.where((pattern == ord("0")) & (np.arange(len(pattern)) < len(lowest)), np.uint8(9), np.uint8(0))
+    text = np.frombuffer(("\n".join(stamps) + "\n").encode("ascii"), np.uint8).reshape(len(stamps), len(pattern))
+    if (text - pattern > spans).any():
+        raise ValueError
+    width = min(len(lowest), 26)
+    times: Times = text[:, :width].view(f"S{width}")[:, 0].astype("datetime64[us]").view(np.int64) - spelling.ahead
+    return _usual(times, SECOND)
+
+
+def _read_epochs(stamps: list[int], per_second: int) -> Times:
+    if set(map(type, stamps)) != {int}:
+        raise TypeError
+    numbers = _usual(np.fromiter(stamps, np.int64, len(stamps)), per_second)
+    return numbers // (per_second // SECOND) if per_second > SECOND else numbers * (SECOND // per_second)
+
+
+def _usual(numbers: Times, per_second: int) -> Times:
+    if not _USUAL[0] * per_second <= int(numbers.min()) <= int(numbers.max()) < _USUAL[1] * per_second:
+        raise ValueError
+    return numbers
+
+
+@lru_cache(4096)
+def _spell_iso(time: int, spelling: _Iso) -> str:
+    text = (_EPOCH + timedelta(microseconds=time + spelling.ahead)).isoformat(spelling.separator, "microseconds")
+    digits = spelling.digits
+    if time % 10 ** max(0, 6 - digits):
+        digits = 6 if time % 1000 else 3
+    return (text + "000")[: 20 + digits if digits else 19] + spelling.zone
+
+
+def _shape(example: Any) -> Hashable:
+    """Equal for examples that are spelt alike."""
+    if isinstance(example, str):
+        return _FREE_DIGIT.sub(lambda found: found[1] or "0", example)
+    return len(str(example).partition(".")[0])
+
+
+def _roundness(time: int) -> int:
+    """Times are spelt in groups of one roundness, so that none gets digits for the sake of another."""
+    return sum(time % unit == 0 for unit in (1000, SECOND, 60 * SECOND))

@@ -1,0 +1,41 @@
+"""The way in: records to readings, and a result to records."""
+
+from collections.abc import Sequence
+
+from tsmend.repairs import Result
+from tsmend.tables.mapping import Mapping
+from tsmend_daemon.codecs import headers
+from tsmend_daemon.codecs.clock import Clock
+from tsmend_daemon.codecs.decoding import Batch
+from tsmend_daemon.codecs.encoding import Encoder
+from tsmend_daemon.codecs.json import Json, Telegraf
+from tsmend_daemon.codecs.layout import Layout
+from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
+from tsmend_daemon.codecs.options import WireOptions
+from tsmend_daemon.codecs.syntax import Syntax
+
+
+class Codec:
+    """Keeps nothing from batch to batch: what a record gives depends on that record alone."""
+
+    def __init__(self, mapping: Mapping, channels: Sequence[str], options: WireOptions | None = None) -> None:
+        options = options or WireOptions()
+        self._syntax = syntax_for(Layout(mapping, channels, options), options)
+        self._clock = Clock(mapping)
+        self._encoder = Encoder(self._syntax, self._clock)
+
+    def decode(self, records: Sequence[Record], partitions: int = 1) -> Decoded:
+        """Reads records of one partition, of a topic that has `partitions`. Only RegistryDown is ever raised."""
+        return Batch(records, self._syntax, self._clock).decode(partitions)
+
+    def encode(self, decoded: Decoded, result: Result) -> Encoded:
+        return self._encoder.encode(decoded, result)
+
+    @staticmethod
+    def reject(record: Record, cause: Cause, detail: str) -> Message:
+        """The record, as OUT.rejected holds it."""
+        return headers.rejected(record, cause, detail)
+
+
+def syntax_for(layout: Layout, options: WireOptions) -> Syntax:
+    return Telegraf(layout) if options.format == "telegraf" else Json(layout)

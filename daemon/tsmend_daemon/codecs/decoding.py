@@ -1,0 +1,241 @@
+"""Records into columns. Any bytes give readings, a rejection or a record of another kind, and nothing else."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsmend.readings import TIME_RANGE, Mark, Readings
+from tsmend.tables.quality import UNKNOWN, grade, grade_numbers, marks_from, worse
+from tsmend.tables.times import NO_TIME
+from tsmend_daemon.codecs.clock import ISO_EXAMPLE, Clock, Times
+from tsmend_daemon.codecs.documents import ABSENT, ABSENT_BITS, Field
+from tsmend_daemon.codecs.messages import (
+    MAX_LINES,
+    MAX_MESSAGE_BYTES,
+    MAX_SENSOR_CHARS,
+    Cause,
+    Decoded,
+    Record,
+    Rejection,
+    Unreadable,
+)
+from tsmend_daemon.codecs.syntax import Cells, Syntax, is_empty
+
+Numbers = NDArray[np.float64]
+Grades = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+_SHOWN = 80  # characters of an unreadable field that a rejection quotes
+
+
+class Batch:
+    """One batch on its way into columns. A row is a record, or a line in a format with several to a record."""
+
+    def __init__(self, records: Sequence[Record], syntax: Syntax, clock: Clock) -> None:
+        self._records, self._syntax, self._clock, self._layout = records, syntax, clock, syntax.layout
+        texts = [record.value for record in records]
+        self._positions, self._parts = np.arange(len(texts)), None
+        self._owners = records  # each row's record
+        if syntax.separator:
+            texts = self._split(texts, syntax.separator)
+        self._texts = texts
+        self._cells: Cells = syntax.cells(texts)
+        self._columns: dict[Field, Numbers | None] = {}
+
+    def decode(self, partitions: int) -> Decoded:
+        values, grades, truths = self._points()
+        reported = values.view(np.uint64) != ABSENT_BITS
+        ours = _any(reported if truths is None else reported | ~np.isnan(truths))
+        values[~reported] = np.nan
+        marks = marks_from(values, grades) * reported
+        names, sensors = self._sensors(ours)
+        stamps, times = self._times(ours)
+        keyed = self._keyed(partitions)
+        readings = Readings(sensors, times, values, marks, truths, keyed)
+        rejections = self._rejections()
+        if rejections:
+            ours &= ~np.isin(self._positions, [rejection.position for rejection in rejections])
+        rows = None if ours.all() else np.flatnonzero(ours)
+        positions = self._positions[ours]
+        used = len(positions) if self._parts is None else len(np.unique(positions))
+        return Decoded(
+            records=self._records,
+            readings=readings if rows is None else readings.take(rows),
+            positions=positions,
+            parts=None if self._parts is None else self._parts[ours],
+            rejections=rejections,
+            others=len(self._records) - used - len(rejections),
+            keyless=0 if keyed is None else int(np.count_nonzero(ours & ~keyed)),
+            unknown_codes=int(np.count_nonzero((grades == UNKNOWN) & reported & ours[:, None])),
+            texts=_taken(self._texts, rows),
+            names=_taken(names, rows),
+            stamps=_taken(stamps, rows),
+        )
+
+    def _split(self, texts: list[bytes | None], separator: bytes) -> list[bytes | None]:
+        """A record over a limit stays whole, to be rejected."""
+        lines: list[Sequence[bytes | None]] = [
+            text.split(separator)
+            if text and len(text) <= MAX_MESSAGE_BYTES and text.count(separator) <= MAX_LINES
+            else [text]
+            for text in texts
+        ]
+        counts = np.fromiter(map(len, lines), np.int64, len(lines))
+        self._positions = np.repeat(self._positions, counts)
+        self._parts = np.arange(len(self._positions)) - np.repeat(counts.cumsum() - counts, counts)
+        self._owners = [self._records[position] for position in self._positions.tolist()]
+        return [line for record in lines for line in record]
+
+    def _points(self) -> tuple[Numbers, Grades, Numbers | None]:
+        """Values, with ABSENT where there is none; their grades; their references."""
+        sources = self._layout.sources
+        shape = (self._cells.count, len(sources))
+        values, truths = np.full(shape, ABSENT), None
+        chosen = self._channels() if self._layout.is_long else None
+        for channel, source in enumerate(sources):
+            rows = slice(None) if chosen is None else chosen == channel
+            if (column := self._numbers(source.value)) is not None:
+                values[rows, channel] = column[rows]
+            if (column := self._numbers(source.truth)) is not None:
+                truths = np.full(shape, np.nan) if truths is None else truths
+                truths[rows, channel] = np.where(np.isfinite(column), column, np.nan)[rows]
+        return values, self._grades(), truths
+
+    def _channels(self) -> NDArray[np.int64]:
+        """In the long form, each row's channel, or -1."""
+        layout = self._layout
+        if layout.keys.names_channel:
+            labels: list[Any] = [layout.keys.read(record.key)[1] for record in self._owners]
+        elif is_empty(labels := self._cells.column(layout.label)) and len(layout.labels) > 1:
+            return np.full(len(labels), -1)
+        known: dict[str | None, int] = {label: channel for channel, label in enumerate(layout.labels)}
+        unnamed = 0 if len(known) == 1 else -1
+        return np.array([unnamed if label is ABSENT else known.get(_name(label), -1) for label in labels], np.int64)
+
+    def _numbers(self, field: Field) -> Numbers | None:
+        if field not in self._columns:
+            column = self._cells.column(field)
+            self._columns[field] = None if is_empty(column) else _floats(column)
+        return self._columns[field]
+
+    def _grades(self) -> Grades:
+        sources = self._layout.sources
+        fields = dict.fromkeys([*(source.flag for source in sources), self._layout.flag])
+        grades = np.full((self._cells.count, len(sources)), Mark.GOOD, np.uint8)
+        graded = {field: self._graded(self._cells.column(field)) for field in fields}
+        for channel, source in enumerate(sources):
+            if (own := graded[source.flag]) is not None:
+                grades[:, channel] = own
+        shared = graded[self._layout.flag]
+        return grades if shared is None else worse(grades, shared[:, None])
+
+    def _graded(self, codes: list[Any]) -> Grades | None:
+        if is_empty(codes):
+            return None
+        try:
+            return grade_numbers(np.fromiter(codes, np.float64, len(codes)), self._layout.mapping)
+        except (ValueError, TypeError, OverflowError):
+            return grade([str(code) if isinstance(code, list | dict) else code for code in codes], self._layout.mapping)
+
+    def _sensors(self, ours: Mask) -> tuple[list[Any], list[str]]:
+        """Each sensor as its message spelt it, and as text."""
+        names = self._cells.column(self._layout.sensor)
+        if _are_names(names):
+            return names, names
+        read = self._layout.keys.read
+        sensors = [
+            (name if type(name) is str else _name(name)) or read(record.key)[0] or ""
+            for name, record in zip(names, self._owners, strict=True)
+        ]
+        if not _are_names(sensors):
+            lengths = np.fromiter(map(len, sensors), np.int64, len(sensors))
+            field = self._layout.mapping.sensor_field
+            self._refuse(ours & (lengths == 0), Cause.SENSOR, f"no sensor in the field {field!r} or in the key")
+            self._refuse(ours & (lengths > MAX_SENSOR_CHARS), Cause.SENSOR, "the sensor's name is too long")
+        return names, sensors
+
+    def _times(self, ours: Mask) -> tuple[list[Any], Times]:
+        """Each time as its message spelt it, and in microseconds."""
+        if self._layout.record_time:
+            times = self._record_times()
+            self._refuse(ours & (times == NO_TIME), Cause.TIME, "the record has no timestamp")
+            return [ISO_EXAMPLE] * len(times), times
+        stamps, *more = map(self._cells.column, self._layout.times)
+        if more:
+            stamps = [" ".join(map(str, parts)) for parts in zip(stamps, *more, strict=True)]
+        if self._syntax.timeless:
+            stamps = [r.timestamp * 10**6 if s is ABSENT else s for s, r in zip(stamps, self._owners, strict=True)]
+        rows = None if ours.all() else np.flatnonzero(ours)
+        times = np.zeros(len(stamps), np.int64)
+        if wanted := _taken(stamps, rows):
+            times[ours] = self._clock.read(wanted, lambda: self._record_times()[ours])
+        for row in np.flatnonzero(times == NO_TIME).tolist():
+            self._cells.faults[row] = Unreadable(Cause.TIME, self._no_time(stamps[row]))
+        return stamps, times
+
+    def _no_time(self, stamp: Any) -> str:
+        field = " and ".join(map(repr, self._layout.mapping.time_field))
+        return f"no field {field}" if stamp is ABSENT else f"cannot read {repr(stamp)[:_SHOWN]} in {field} as a time"
+
+    def _record_times(self) -> Times:
+        millis = np.fromiter([record.timestamp for record in self._owners], np.int64, len(self._owners))
+        return np.where((millis >= 0) & (millis < TIME_RANGE[1] // 1000 - 2 * 86_400_000), millis * 1000, NO_TIME)
+
+    def _keyed(self, partitions: int) -> Mask | None:
+        """None where every gap may be filled."""
+        if partitions == 1 or all(keys := [record.key for record in self._owners]):
+            return None
+        return np.array([key is not None for key in keys], np.bool_)
+
+    def _refuse(self, rows: Mask, cause: Cause, detail: str) -> None:
+        self._cells.faults.update(dict.fromkeys(np.flatnonzero(rows).tolist(), Unreadable(cause, detail)))
+
+    def _rejections(self) -> list[Rejection]:
+        """One for each record with a fault; of its rows, the first tells why."""
+        first = {int(self._positions[row]): fault for row, fault in sorted(self._cells.faults.items(), reverse=True)}
+        return [Rejection(position, fault.cause, str(fault)) for position, fault in reversed(first.items())]
+
+
+def _any(mask: Mask) -> Mask:
+    """`any` along the rows, which numpy does slowly where they are short."""
+    found: Mask = np.logical_or.reduce(np.ascontiguousarray(mask.T))
+    return found
+
+
+def _taken(column: list[Any], rows: NDArray[np.int64] | None) -> list[Any]:
+    return column if rows is None else list(map(column.__getitem__, rows.tolist()))
+
+
+def _floats(column: list[Any]) -> Numbers:
+    """Null, and anything else that is no number, is NaN."""
+    as_array = partial(np.fromiter, dtype=np.float64, count=len(column))
+    try:
+        return as_array(column)
+    except (ValueError, TypeError, OverflowError):
+        return as_array([cell if type(cell) is float else _float(cell) for cell in column])
+
+
+def _float(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (ValueError, TypeError, OverflowError):
+        return math.nan
+
+
+def _are_names(names: list[Any]) -> bool:
+    try:
+        total = len("".join(names))
+    except TypeError:
+        return False
+    return all(names) and (total <= MAX_SENSOR_CHARS or max(map(len, names)) <= MAX_SENSOR_CHARS)
+
+
+def _name(cell: Any) -> str | None:
+    """7, 7.0 and "7" are one name."""
+    if type(cell) is float and math.isfinite(cell):
+        return str(int(cell) if cell.is_integer() else cell)
+    return str(cell) if type(cell) in (str, int) else None

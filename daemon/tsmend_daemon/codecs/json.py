@@ -1,0 +1,135 @@
+"""JSON: flat, nested, and the envelopes of Telegraf and Kafka Connect."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from tsmend_daemon.codecs.documents import Document, text_of
+from tsmend_daemon.codecs.json_rows import RowReader
+from tsmend_daemon.codecs.layout import Layout
+from tsmend_daemon.codecs.messages import MAX_NESTING, Cause, Unreadable
+from tsmend_daemon.codecs.syntax import Cells, Syntax
+
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[^][{}"]+', re.DOTALL)
+_ENVELOPE = {"schema", "payload"}
+
+encode = msgspec.json.Encoder().encode
+_tokens = msgspec.json.Decoder(dict[str, Raw]).decode
+_values = msgspec.json.Decoder(dict[str, Any]).decode
+# Python writes a bare NaN or Infinity, and only its own parser reads them.
+_lenient_values = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) < 400 else float(text)).decode
+_lenient_tokens = json.JSONDecoder(parse_float=Raw, parse_int=Raw, parse_constant=Raw).decode
+
+
+class Json(Syntax):
+    """An opened document keeps each untouched value as the bytes that came."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self._rows = RowReader(layout.paths)
+        branches = {path[:depth] for path in layout.paths for depth in range(1, len(path))}
+        self._branches = sorted(branches)
+
+    def cells(self, texts: list[bytes | None]) -> Cells:
+        if not self._rows.is_complete:
+            return super().cells(texts)
+        present: list[Any] = texts if all(texts) else [text or b"" for text in texts]
+        rows, skipped = self._rows.read(present)
+        cells = Cells(len(texts), in_bulk=partial(self._rows.column, rows))
+        self._parse_each(texts, skipped, cells)
+        return cells
+
+    def parse(self, text: bytes) -> Document:
+        if len(text) > MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING:
+            _check_depth(text)
+        try:
+            return _values(text)
+        except (msgspec.MsgspecError, UnicodeError):
+            return _leniently(text)
+
+    def open(self, text: bytes) -> Document:
+        try:
+            document: Document = _tokens(text)
+        except msgspec.MsgspecError:
+            document = _lenient_tokens(text.decode("utf-8-sig"))
+        for branch in self._branches:
+            _unfold(document, branch)
+        return document
+
+    def write(self, document: Document, original: bytes) -> bytes:
+        if len(document) == 2 and document.keys() == _ENVELOPE:
+            _admit_nulls(document)
+        return encode(document)
+
+    def write_fill(self, document: Document, original: bytes, related: bool) -> bytes:
+        if "payload" in document and (template := self.parse(original)).keys() == _ENVELOPE:
+            payload = document["payload"]
+            document = {"schema": _schema_for(template["schema"], payload), "payload": payload}
+        return encode(document)
+
+    def plain(self, value: Any) -> Any:
+        return msgspec.json.decode(value) if type(value) is Raw and memoryview(value)[0] == ord('"') else value
+
+    def revises_in_json(self, template: Document) -> bool:
+        return template.keys() != _ENVELOPE
+
+    def carries_repair(self, document: Document) -> bool:
+        return "repair" not in document and ("payload" not in document or document.keys() != _ENVELOPE)
+
+
+class Telegraf(Json):
+    def revision_of(self, template: Document) -> Document:
+        return text_of(template, {*self.layout.measured, ("fields",)})
+
+
+def _leniently(text: bytes) -> Document:
+    try:
+        document = _lenient_values(text.decode("utf-8-sig"))
+        if b"\\u" in text:
+            encode(document)  # half of a surrogate pair could not be written again
+    except (ValueError, OverflowError) as error:
+        raise Unreadable(Cause.SYNTAX, f"not JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise Unreadable(Cause.SYNTAX, "not a JSON object")
+    return document
+
+
+def _check_depth(text: bytes) -> None:
+    opens = np.frombuffer(_ALL_BUT_BRACKETS.sub(b"", text), np.uint8) | 0x20 == ord("{")
+    if np.where(opens, 1, -1).cumsum().max(initial=0) > MAX_NESTING:
+        raise Unreadable(Cause.NESTING, f"nested more than {MAX_NESTING} deep")
+
+
+def _unfold(document: Document, branch: tuple[str, ...]) -> None:
+    """Opens the object at `branch`, whose parents are open already."""
+    for step in branch[:-1]:
+        if not isinstance(document := document.get(step, {}), dict):
+            return
+    if type(token := document.get(branch[-1])) is Raw and memoryview(token)[0] == ord("{"):
+        document[branch[-1]] = _tokens(token)
+
+
+def _admit_nulls(envelope: Document) -> None:
+    """Kafka Connect refuses a null in a field that its schema does not call optional."""
+    payload = envelope["payload"]
+    if isinstance(payload, dict) and b"null" in encode(payload):
+        schema = _lenient_values(encode(envelope["schema"]).decode())
+        envelope["schema"] = _schema_for(schema, payload, whole=True)
+
+
+def _schema_for(schema: Any, value: Any, whole: bool = False) -> Any:
+    """A Connect schema with optional fields where we write null and, unless `whole`, none that the value lacks."""
+    if not isinstance(schema, dict):
+        return schema
+    if value is None:  # with a default, Connect would read the default
+        return {key: item for key, item in schema.items() if key != "default"} | {"optional": True}
+    if not isinstance(value, dict) or not isinstance(schema.get("fields"), list):
+        return schema
+    named = [(str(item.get("field")), item) for item in schema["fields"] if isinstance(item, dict)]
+    fields = [_schema_for(item, value.get(name, 0), whole) for name, item in named if whole or name in value]
+    return schema | {"fields": fields}

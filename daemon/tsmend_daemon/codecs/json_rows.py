@@ -1,0 +1,76 @@
+"""Many JSON messages into columns, with no Python run for each.
+
+Each message is parsed on its own, into a struct that has only the fields of the layout. Any that the struct cannot
+take is left for the caller to read one by one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tsmend_daemon.codecs.documents import ABSENT, Path
+from tsmend_daemon.codecs.messages import MAX_MESSAGE_BYTES, MAX_NESTING
+
+Getter = Callable[[list[Any]], list[Any]]
+
+
+class RowReader:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._getters: dict[Path, Getter] = {}
+        self._numbers = count()
+        row = self._struct([path for path in paths if _is_plain("".join(path))], (), "row")
+        self._decode, self._blank = msgspec.json.Decoder(row).decode, row()
+        self.is_complete = self._getters.keys() == set(paths)  # if not, every message must be read one by one
+
+    def read(self, texts: list[bytes]) -> tuple[list[Any], list[int]]:
+        """A row for each message, and the positions of the rows that are blank."""
+        joined = b"".join(texts)
+        if doubtful := _near_a_limit(texts, joined):
+            texts = [b"" if position in doubtful else text for position, text in enumerate(texts)]
+        pending: Iterator[Any] = iter(texts) if joined.isascii() else map(bytes.decode, texts)
+        rows: list[Any] = []
+        skipped = []
+        while len(rows) < len(texts):
+            try:
+                rows.extend(map(self._decode, pending))  # keeps the rows before an error, and goes on after it
+            except (msgspec.MsgspecError, UnicodeError, RecursionError):
+                skipped.append(len(rows))
+                rows.append(self._blank)
+        return rows, skipped
+
+    def column(self, rows: list[Any], path: Path) -> list[Any]:
+        return self._getters[path](rows)
+
+    def _struct(self, paths: Sequence[Path], above: Path, expression: str) -> type[msgspec.Struct]:
+        fields: list[tuple[str, Any, Any]] = []
+        names = {}
+        for name in dict.fromkeys(path[0] for path in paths):
+            attribute = f"f{next(self._numbers)}"
+            names[attribute] = name
+            if (name,) in paths:
+                fields.append((attribute, Any, ABSENT))
+                # Three times as fast as attrgetter. The text holds only the names made here, never a user's.
+                self._getters[(*above, name)] = eval(f"lambda rows: [{expression}.{attribute} for row in rows]")
+            else:
+                below = [path[1:] for path in paths if path[0] == name]
+                inner = self._struct(below, (*above, name), f"{expression}.{attribute}")
+                fields.append((attribute, inner, inner()))
+        return msgspec.defstruct("Row", fields, rename=names, frozen=True, gc=False)
+
+
+def _is_plain(name: str) -> bool:
+    """msgspec takes no field whose name JSON must escape."""
+    return not any(letter in '\\"' or letter < " " for letter in name)
+
+
+def _near_a_limit(texts: list[bytes], joined: bytes) -> set[int]:
+    """The messages that are too long, or have enough brackets to be too deep."""
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    if lengths.max(initial=0) <= MAX_NESTING * 2:
+        return set()
+    brackets = np.flatnonzero(np.frombuffer(joined, np.uint8) | 0x20 == ord("{"))  # [ is { less 0x20
+    opened = np.diff(brackets.searchsorted(lengths.cumsum()), prepend=0)
+    return set(np.flatnonzero((lengths > MAX_MESSAGE_BYTES) | (opened > MAX_NESTING)).tolist())

@@ -1,0 +1,72 @@
+"""Where a format's messages hold the sensor, the time, each channel and its quality."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsmend.errors import SettingError
+from tsmend.tables.mapping import Mapping
+from tsmend_daemon.codecs.documents import Field, paths_of
+from tsmend_daemon.codecs.keys import Keys
+from tsmend_daemon.codecs.options import WireOptions
+
+# The objects in which a format keeps its names and its numbers, so that a mapping need not spell them out.
+_HOMES = {"telegraf": ("tags", "fields"), "influx": ("tags", "fields"), "connect": ("payload", "payload")}
+
+
+class Source(NamedTuple):
+    """The fields of one value."""
+
+    value: Field
+    flag: Field
+    truth: Field
+
+
+class Layout:
+    """In the long form a message holds one value and names its channel; all channels then share one Source."""
+
+    def __init__(self, mapping: Mapping, channels: Sequence[str], options: WireOptions) -> None:
+        self.mapping, self.channels = mapping, tuple(channels)
+        self.labels = [mapping.field_of(channel) for channel in channels]
+        self._names_home, self._numbers_home = _HOMES.get(options.format, (None, None))
+        bare = options.format == "number"
+        usual_pattern = "{sensor}/{channel}" if bare and len(channels) > 1 else None
+        self.keys = Keys(options.key_pattern or usual_pattern, self.labels)
+        if bare and len(channels) > 1 and not self.keys.names_channel:
+            raise SettingError("a bare number does not name its channel: --key-pattern needs {channel}")
+        self.record_time = mapping.record_time or bare
+        self.is_long = mapping.is_long or self.keys.names_channel or bare
+        self.sensor = self._name(mapping.sensor_field)
+        self.times = [] if self.record_time else [self._time(name, options) for name in mapping.time_field]
+        self.label = self._name(mapping.channel_field or "channel") if self.is_long else ()
+        self.flag = self._number(mapping.flag_field)
+        self.sources = [self._source("value" if bare else mapping.value_field, channel) for channel in channels]
+        self.measured = {path for source in self.sources for field in (*source, self.flag) for path in field}
+        self.paths = sorted(self.measured.union(self.sensor, self.label, *self.times))
+
+    def _source(self, value_field: str | None, channel: str) -> Source:
+        mapping = self.mapping
+        if not self.is_long:
+            return Source(*(self._number(of(channel)) for of in (mapping.field_of, mapping.flag_of, mapping.truth_of)))
+        value = value_field or "value"
+        flag = mapping.flag_fields.get(channel, f"{value}_flag")
+        return Source(*map(self._number, (value, flag, mapping.truth_fields.get(channel, f"{value}_truth"))))
+
+    def _name(self, name: str) -> Field:
+        return _field(name, self._numbers_home, self._names_home)
+
+    def _number(self, name: str) -> Field:
+        return _field(name, self._names_home, self._numbers_home)
+
+    def _time(self, name: str, options: WireOptions) -> Field:
+        if options.format == "influx":
+            return (("time",),)
+        return (*self._name(name), ("timestamp",)) if options.format == "telegraf" else self._name(name)
+
+
+def _field(name: str, *homes: str | None) -> Field:
+    """A name that already starts at one of the homes is taken as it is."""
+    paths = paths_of(name)
+    if name.partition(".")[0] in homes and len(paths) > 1:
+        return paths[1:]
+    inside = ((home, *path) for home in dict.fromkeys(homes) if home for path in paths)
+    return (*paths, *inside)

@@ -1,0 +1,108 @@
+"""What a format must do: turn bytes into documents and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tsmend_daemon.codecs.documents import ABSENT, Document, Field, Path, lookup
+from tsmend_daemon.codecs.layout import Layout
+from tsmend_daemon.codecs.messages import MAX_MESSAGE_BYTES, Cause, Unreadable
+
+
+@dataclass(slots=True)
+class Cells:
+    """The fields of many messages, a column at a time. A message that could not be read has no fields."""
+
+    count: int
+    documents: dict[int, Document] = field(default_factory=dict)  # the messages that were read one by one
+    faults: dict[int, Unreadable] = field(default_factory=dict)
+    in_bulk: Callable[[Path], list[Any]] | None = None  # a column of all the other messages
+
+    def column(self, field: Field) -> list[Any]:
+        """What each message has at the first of the field's places that it fills, or ABSENT."""
+        columns = [column for column in map(self._at, field) if not is_empty(column)] or [[ABSENT] * self.count]
+        merged = columns[0]
+        for later in columns[1:]:
+            merged = [second if first is ABSENT else first for first, second in zip(merged, later, strict=True)]
+        return merged
+
+    def _at(self, path: Path) -> list[Any]:
+        column = self.in_bulk(path) if self.in_bulk else [ABSENT] * self.count
+        for row, document in self.documents.items():
+            column[row] = lookup(document, path)
+        return column
+
+
+def is_empty(column: list[Any]) -> bool:
+    return not column or (column[0] is ABSENT and column[-1] is ABSENT and column.count(ABSENT) == len(column))
+
+
+class Syntax(ABC):
+    """`open` and `write` take only what `parse` has accepted. Bytes that fit no document raise Unreadable."""
+
+    separator: bytes | None = None  # between the readings of one record, where it can hold several
+    timeless = False  # whether a message may leave its time to the record
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    @abstractmethod
+    def parse(self, text: bytes) -> Document:
+        """A document of plain values."""
+
+    @abstractmethod
+    def write(self, document: Document, original: bytes) -> bytes:
+        """An opened document, after its changes."""
+
+    def open(self, text: bytes) -> Document:
+        """A document whose untouched fields `write` gives back as they came."""
+        return self.parse(text)
+
+    def write_fill(self, document: Document, original: bytes, related: bool) -> bytes:
+        """A new document, in the manner of `original`, which may lend it fields if it is `related`."""
+        return self.write(document, original)
+
+    def plain(self, value: Any) -> Any:
+        """A value of an opened document, as far as `spelt` needs to know it."""
+        return value
+
+    def revises_in_json(self, template: Document) -> bool:
+        """Whether a revision is plain JSON with `repair` inside, and not a message like a fill."""
+        return False
+
+    def revision_of(self, template: Document) -> Document:
+        """The fields of a message that a revision needs, beyond the sensor and the time, to name its series."""
+        return {}
+
+    def spelt(self, value: float | None, like: Any) -> Any:
+        """A repaired value, of the same type as the value `like`."""
+        return str(value) if isinstance(like, str) and value is not None and is_number(like) else value
+
+    def carries_repair(self, document: Document) -> bool:
+        """Whether a field `repair` can be added, without breaking a schema or replacing the user's own."""
+        return False
+
+    def cells(self, texts: list[bytes | None]) -> Cells:
+        cells = Cells(len(texts))
+        self._parse_each(texts, range(len(texts)), cells)
+        return cells
+
+    def _parse_each(self, texts: list[bytes | None], rows: Iterable[int], cells: Cells) -> None:
+        for row in rows:
+            try:
+                if (text := texts[row]) is None:
+                    continue
+                if len(text) > MAX_MESSAGE_BYTES:
+                    raise Unreadable(Cause.SIZE, f"{len(text):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}")
+                cells.documents[row] = self.parse(text)
+            except Unreadable as fault:
+                cells.faults[row] = fault.with_traceback(None)
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
