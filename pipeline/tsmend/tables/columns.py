@@ -1,0 +1,162 @@
+"""A mapping laid on a table: the columns that it names, and a guess at those that it leaves out.
+
+A field that the user names must exist. One that a model remembers gives way to what the table has.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from tsmend.errors import InputError, SettingError
+from tsmend.tables.clocks import guess_time_fields, lacks_date, settle_clock
+from tsmend.tables.guesses import guess_channels, guess_labels, guess_long_form, guess_sensor, refuse_mixed_series
+from tsmend.tables.mapping import Decimal, Mapping, flag_name
+from tsmend.tables.numbers import settle_decimal
+from tsmend.tables.table import Table, listing
+
+ADDED = ("_raw", "_repair", "_low", "_high")
+
+
+class Values(NamedTuple):
+    """A column of values, and the columns that go with it."""
+
+    field: str
+    flag: str | None
+    truth: str | None
+    channel: int  # in the long form each row names its own
+
+
+@dataclass(frozen=True)
+class Columns:
+    mapping: Mapping  # as resolved, fit to store in a model
+    sensor: str | None
+    label: str | None  # the long form's column of channel names
+    flag: str | None
+    values: tuple[Values, ...]
+    decimal: Decimal | None
+    notes: list[str]
+
+    @property
+    def measured(self) -> list[str]:
+        """The columns that belong to one reading alone: values, qualities and references."""
+        own = (name for values in self.values for name in values[:3])
+        return list(dict.fromkeys(name for name in (*own, self.flag) if name is not None))
+
+
+def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Columns:
+    """`chosen` holds the parts of `mapping` that the user gave for this run."""
+    if table.sample.is_empty():
+        raise InputError(f"{table.name} has no rows")
+    _require_named(table, chosen)
+    mapping = settle_clock(table, replace(mapping, time_field=_time_fields(table, mapping, chosen)), chosen)
+    sensor = table.find(mapping.sensor_field) or (None if "sensor_field" in chosen else guess_sensor(table, mapping))
+    label, value = guess_long_form(table, mapping, chosen)
+    mapping = replace(mapping, sensor_field=sensor or "sensor", channel_field=label, value_field=value)
+    if "sensor_field" not in chosen and sensor != "sensor":
+        refuse_mixed_series(table, mapping, sensor)
+    mapping, values, notes = _long(table, mapping, label, value) if label and value else _wide(table, mapping, sensor)
+    flag = table.find(mapping.flag_field)
+    numbers = [name for each in values for name in (each.field, each.truth) if name is not None]
+    decimal = chosen.get("decimal") or settle_decimal(table, numbers, mapping.decimal)
+    columns = Columns(
+        replace(mapping, flag_field=flag or "flag"), sensor, label, flag, values, decimal, table.notes + notes
+    )
+    _require_channels(table, columns, chosen)
+    _require_quality(table, columns, chosen)
+    return columns
+
+
+def _time_fields(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> tuple[str, ...]:
+    """The mapping's, unless the standard name turns out to hold only the time of day."""
+    found = tuple(name for field in mapping.time_field if (name := table.find(field)))
+    if len(found) < len(mapping.time_field):
+        return guess_time_fields(table)
+    standard = "time_field" not in chosen and mapping.time_field == Mapping().time_field
+    return guess_time_fields(table) if standard and lacks_date(table, found[0]) else found
+
+
+def _require_named(table: Table, chosen: dict[str, Any]) -> None:
+    named = {
+        key: [chosen[key]] for key in ("sensor_field", "flag_field", "channel_field", "value_field") if key in chosen
+    }
+    named |= {key: list(chosen.get(key, {}).values()) for key in ("flag_fields", "truth_fields")}
+    for key, names in (named | {"time_field": chosen.get("time_field", [])}).items():
+        for name in filter(None, names):
+            if table.find(name) is None:
+                raise SettingError(
+                    f"{flag_name(key)}: {table.name} has no column {name!r}, only {listing(table.schema)}"
+                )
+
+
+def _require_channels(table: Table, columns: Columns, chosen: dict[str, Any]) -> None:
+    """Each channel that the user names must be there; of one that a model has, the lack is only noted."""
+    channels = columns.mapping.channels
+    lacking = set() if columns.label else set(channels) - {channels[values.channel] for values in columns.values}
+    for key in ("channels", "fields", "flag_fields", "truth_fields"):
+        if wrong := [name for name in chosen.get(key, ()) if name in lacking or name not in channels]:
+            raise SettingError(f"{flag_name(key)}: {table.name} has no channel {wrong[0]!r} in {listing(table.schema)}")
+    if lacking:
+        columns.notes.append(f"{table.name} has no column for {listing(sorted(lacking))}")
+
+
+def _require_quality(table: Table, columns: Columns, chosen: dict[str, Any]) -> None:
+    graded = chosen.keys() & {"quality", "bad_codes", "bad_below", "bad_above"}
+    if graded and columns.flag is None and all(values.flag is None for values in columns.values):
+        raise SettingError(
+            f"{flag_name(min(graded))} needs --flag-field or --flag-fields: {table.name} has no flag column"
+        )
+
+
+def _long(table: Table, mapping: Mapping, label: str, value: str) -> tuple[Mapping, tuple[Values, ...], list[str]]:
+    if not mapping.channels:
+        mapping = replace(mapping, channels=_named(mapping, guess_labels(table, label, value)))
+    return mapping, (Values(value, table.find(f"{value}_flag"), table.find(f"{value}_truth"), 0),), []
+
+
+def _wide(table: Table, mapping: Mapping, sensor: str | None) -> tuple[Mapping, tuple[Values, ...], list[str]]:
+    notes = []
+    if not mapping.channels:
+        taken = {sensor, *mapping.time_field, table.find(mapping.flag_field)}
+        taken |= {table.find(name) for name in (*mapping.flag_fields.values(), *mapping.truth_fields.values())}
+        fields, notes = guess_channels(table, [name for name in table.schema if name not in taken | _companions(table)])
+        mapping = replace(mapping, channels=_named(mapping, fields))
+    values = tuple(filter(None, (_values_of(table, mapping, index) for index in range(len(mapping.channels)))))
+    if not values:
+        raise InputError(
+            f"{table.name} has none of the channels {listing(mapping.channels)}, only {listing(table.schema)}"
+        )
+    return _spelled_as(mapping, values), values, notes
+
+
+def _companions(table: Table) -> set[str | None]:
+    """The columns named after another: its flag and its reference, and what an earlier repair added."""
+    repaired = [name for name in table.schema if table.find(f"{name}_repair")]
+    added = {table.find(name + suffix) for name in repaired for suffix in ADDED}
+    return added | {table.find(name + suffix) for name in table.schema for suffix in ("_flag", "_truth")}
+
+
+def _named(mapping: Mapping, fields: Sequence[str]) -> tuple[str, ...]:
+    """The channels of these fields, under the names that the user gave them."""
+    names = {field.casefold(): channel for channel, field in mapping.fields.items()}
+    return tuple(dict.fromkeys(names.get(field.casefold(), field) for field in fields))
+
+
+def _values_of(table: Table, mapping: Mapping, index: int) -> Values | None:
+    channel = mapping.channels[index]
+    if (field := table.find(mapping.field_of(channel)) or table.find(channel)) is None:
+        return None
+    flag = table.find(mapping.flag_of(channel)) or table.find(f"{field}_flag")
+    return Values(field, flag, table.find(mapping.truth_of(channel)) or table.find(f"{field}_truth"), index)
+
+
+def _spelled_as(mapping: Mapping, values: Sequence[Values]) -> Mapping:
+    """The mapping with the table's own letter case, since a message's fields are matched exactly."""
+    found = [(mapping.channels[each.channel], each) for each in values]
+    return replace(
+        mapping,
+        fields={name: each.field for name, each in found if each.field != name},
+        flag_fields={name: each.flag for name, each in found if each.flag and each.flag != f"{each.field}_flag"},
+        truth_fields={name: each.truth for name, each in found if each.truth and each.truth != f"{each.field}_truth"},
+    )

@@ -1,0 +1,86 @@
+"""CSV and TSV files, with every cell kept as the text that was typed."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from shutil import copyfileobj
+from typing import TextIO
+
+import polars as pl
+from xopen import xopen
+
+from tsmend.errors import InputError, SettingError, TsmendError
+from tsmend.tables.layout import HEAD_ROWS, find_layout, is_value
+from tsmend.tables.table import Dialect, Table, located
+
+BYTE_ORDER_MARK = "\ufeff"
+_SEPARATORS = ";\t,|"  # a tie goes to the first: a comma may be a decimal mark
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """The text of a file, compressed or not, with any line ends."""
+    try:
+        with xopen(path, "rt", encoding=encoding, threads=0) as file:
+            yield file
+    except UnicodeError:
+        raise SettingError(f"{path} is not {encoding} text: give its --encoding, such as cp1252 or utf-16") from None
+    except TsmendError:
+        raise
+    except Exception as error:  # each decompressor has errors of its own, with no common base
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def read_delimited(path: Path, encoding: str, scratch: Path) -> Table:
+    """`scratch` is a file for the rows as plain UTF-8."""
+    with open_text(path, encoding) as file, scratch.open("w", encoding="utf-8", newline="") as copy:
+        head = list(islice(file, HEAD_ROWS))
+        marked = bool(head) and head[0].startswith(BYTE_ORDER_MARK)
+        head[:1] = [line.removeprefix(BYTE_ORDER_MARK) for line in head[:1]]
+        separator = max(_SEPARATORS, key=lambda separator: _count_values(head, separator))
+        rows, lines = _split(head, separator)
+        layout = find_layout(rows, str(path))
+        copy.writelines(head[lines[layout.start] :])
+        copyfileobj(file, copy)
+        dialect = Dialect(separator, "\r\n" if file.newlines == "\r\n" else "\n", marked or encoding != "utf-8")
+    spare = [f"\n{place}" for place in range(max(map(len, rows[layout.start :])) - len(layout.names))] + ["\n"]
+    cells = _scan(scratch, separator, layout.names + spare)
+    table = Table(str(path), located(cells, str(path), lines[layout.start] + 1), "line", dialect)
+    _refuse_long_rows(table, spare)
+    return Table(table.name, table.rows.drop(spare), table.unit, dialect)
+
+
+def _split(head: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Rows of stripped cells, and the index of the line that each starts on."""
+    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    rows, lines = [], [0]
+    for row in reader:
+        rows.append([cell.strip() for cell in row])
+        lines.append(reader.line_num)
+    return rows, lines
+
+
+def _count_values(head: list[str], separator: str) -> int:
+    rows = [row for row in _split(head[len(head) // 2 :][-50:], separator)[0] if len(row) > 1]
+    return sum(is_value(cell) for row in rows for cell in row)
+
+
+def _scan(path: Path, separator: str, names: list[str]) -> pl.LazyFrame:
+    return pl.scan_csv(
+        path,
+        has_header=False,
+        separator=separator,
+        schema=dict.fromkeys(names, pl.String),
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+        glob=False,
+    )
+
+
+def _refuse_long_rows(table: Table, spare: list[str]) -> None:
+    overflows = pl.any_horizontal(pl.col(spare).str.strip_chars() != "")
+    if len(long := table.collect(table.rows.filter(overflows).head(1))):
+        raise table.error(long, 0, "it has more cells than the header has names; a separator in a cell needs quotes")

@@ -1,0 +1,59 @@
+"""A whole history in memory, as readings in time order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import polars as pl
+
+from tsmend.errors import SettingError
+from tsmend.readings import Readings
+from tsmend.tables.columns import resolve
+from tsmend.tables.mapping import Mapping, Overrides, given
+from tsmend.tables.ordering import whole
+from tsmend.tables.parsing import Parser
+from tsmend.tables.sources import Source, open_table
+from tsmend.tables.table import column, listing
+
+NO_OVERRIDES: Overrides = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class History:
+    readings: Readings  # by time; rows of one time keep their order
+    mapping: Mapping  # as resolved, with the channels
+    text: pl.DataFrame  # on request, the columns that the mapping does not use: a row for each reading
+    notes: list[str]  # what a user should know of how it was read
+
+
+@contextmanager
+def open_parser(source: Source, overrides: Overrides, stored: Mapping | None, period: int | None) -> Iterator[Parser]:
+    """`stored` is a model's mapping, whose channels stand. `period` gives an array its times."""
+    mapping = (stored or Mapping()).overridden(overrides)
+    if stored and stored.channels and mapping.channels != stored.channels:
+        raise SettingError(f"the model's channels are {listing(stored.channels)}; --fields maps them to other columns")
+    with open_table(source, mapping, period) as table:
+        yield Parser(table, resolve(table, mapping, given(overrides)))
+
+
+def read_history(
+    source: Source,
+    overrides: Overrides = NO_OVERRIDES,
+    *,
+    stored: Mapping | None = None,
+    period: int | None = None,
+    text: bool = False,
+) -> History:
+    with open_parser(source, overrides, stored, period) as parser:
+        readings, rows = whole(parser)
+        carried = _carried(parser) if text else pl.DataFrame()
+        return History(
+            readings, parser.mapping, carried[rows[:, 0]] if carried.width else carried, parser.columns.notes
+        )
+
+
+def _carried(parser: Parser) -> pl.DataFrame:
+    table, columns = parser.table, parser.columns
+    used = {columns.sensor, columns.label, *columns.mapping.time_field, *columns.measured}
+    return table.collect(table.rows.select(column(name) for name in table.schema if name not in used))

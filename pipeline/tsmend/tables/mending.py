@@ -1,0 +1,126 @@
+"""The repaired table: the input's rows, order and columns, with rows for gaps and four more columns a channel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tsmend.repairs import Reason
+from tsmend.tables.columns import ADDED, Values
+from tsmend.tables.gaps import gap_rows
+from tsmend.tables.jsonlines import rewritten
+from tsmend.tables.numbers import is_text, read_numbers, write_numbers
+from tsmend.tables.parsing import Parser
+from tsmend.tables.patches import SUSPECT
+from tsmend.tables.table import DOCUMENT, FILE, LINE, ROW, column
+from tsmend.tables.times import spell_times
+
+REASON_NAMES = {reason.value: reason.name.lower() for reason in Reason} | {SUSPECT: "suspect"}
+
+
+@dataclass(frozen=True)
+class Mender:
+    parser: Parser
+    patches: pl.LazyFrame
+    typed: bool = False  # turn the values and times of a text file into numbers and instants
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for frame in self._frames():
+            yield frame.drop(FILE, LINE, ROW, DOCUMENT, strict=False)
+
+    def documents(self) -> Iterator[pl.DataFrame]:
+        """For JSON Lines in and out: a line with no repair stays as it was typed."""
+        for frame in self._frames():
+            reasons = (column(self._added(each.field)[1]).is_not_null() for each in self.parser.columns.values)
+            changed = frame.select(pl.any_horizontal(reasons)).to_series().arg_true()
+            rows = frame[changed].drop(FILE, LINE, ROW).with_columns(pl.col(pl.Float32).cast(pl.Float64))
+            lines = [rewritten(cells.pop(DOCUMENT), cells) for cells in rows.iter_rows(named=True)]
+            yield frame[DOCUMENT].scatter(changed, pl.Series(lines, dtype=pl.String)).to_frame()
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        wider = self._wider_types()
+        for chunk in self.parser.table.chunks():
+            own = self.patches.filter(pl.col("row").is_between(chunk[ROW][0], chunk[ROW][-1])).collect()
+            frame, patches = self._with_gaps((self._typed(chunk) if self.typed else chunk).cast(wider), own)
+            for each in self.parser.columns.values:
+                frame = frame.with_columns(self._patched(frame[each.field], patches.filter(self._is_for(each))))
+            yield self._without_blank_rows(frame)
+
+    def _is_for(self, values: Values) -> pl.Expr:
+        return pl.lit(True) if self.parser.columns.label else pl.col("channel") == values.channel
+
+    def _wider_types(self) -> dict[str, pl.DataType]:
+        """The columns whose type cannot hold all their repairs."""
+        schema, wider = self.parser.table.schema, {}
+        for each in self.parser.columns.values:
+            dtype = schema[each.field]
+            if dtype.is_float() or dtype == pl.String:
+                continue
+            loses = pl.col("value").ne_missing(pl.col("value").cast(dtype, strict=False).cast(pl.Float64))
+            if not dtype.is_numeric() or len(self.patches.filter(self._is_for(each), loses).head(1).collect()):
+                wider[each.field] = pl.String() if is_text(dtype) else pl.Float64()
+        fields = self.parser.mapping.time_field
+        if len(fields) == 1 and schema[fields[0]].is_integer() and self._has_fractional_times(fields[0]):
+            wider[fields[0]] = pl.Float64()
+        return wider
+
+    def _has_fractional_times(self, field: str) -> bool:
+        like = self.parser.table.sample[field].drop_nulls()
+        gaps = self.patches.filter("gap").select("time").collect_batches(lazy=True)
+        return any(spell_times(part["time"].to_numpy(), like, self.parser.mapping).dtype.is_float() for part in gaps)
+
+    def _typed(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        columns, fields = self.parser.columns, self.parser.mapping.time_field
+        names = [name for each in columns.values for name in (each.field, each.truth) if name is not None]
+        typed = [pl.Series(name, read_numbers(chunk[name], columns.decimal)[0], nan_to_null=True) for name in names]
+        return chunk.with_columns(typed + ([self.parser.times(chunk).alias(fields[0])] if len(fields) == 1 else []))
+
+    def _with_gaps(self, chunk: pl.DataFrame, patches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The chunk with each gap's rows before the row that ends it, and the patches with their `place` in it."""
+        keys = ["row", "time", *(["channel"] if self.parser.columns.label else [])]
+        patches = patches.with_columns(pl.col("row") - chunk[ROW][0]).sort(keys)
+        slots = patches.select(new=pl.col("gap") & pl.struct("gap", *keys).is_first_distinct())
+        gaps, rows, slot = patches.filter(slots["new"]), patches["row"].to_numpy(), slots["new"].cum_sum().to_numpy()
+        if gaps.is_empty():
+            return chunk, patches.with_columns(place=rows)
+        ends = gaps["row"].to_numpy()
+        order = np.argsort(np.concatenate([2 * np.arange(len(chunk)) + 1, 2 * ends]), kind="stable")
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        added = gap_rows(chunk[ends], gaps, self.parser.columns).cast(dict(chunk.schema))
+        sources = np.where(patches["gap"].to_numpy(), len(chunk) - 1 + slot.astype(np.int64), rows)
+        return pl.concat([chunk, added], rechunk=True)[order], patches.with_columns(place=places[sources])
+
+    def _patched(self, cells: pl.Series, patches: pl.DataFrame) -> list[pl.Series]:
+        def spread(values: pl.Series, places: pl.Series) -> pl.Series:
+            return values.clear(len(cells)).scatter(places, values)
+
+        def written(numbers: pl.Series, dtype: pl.DataType) -> pl.Series:
+            return write_numbers(numbers, self.parser.columns.decimal) if dtype == pl.String else numbers.cast(dtype)
+
+        repairs = patches.filter(pl.col("reason") != SUSPECT)
+        places, bounds = repairs["place"], cells.dtype if cells.dtype in (pl.String, pl.Float32) else pl.Float64()
+        reasons = patches["reason"].replace_strict(REASON_NAMES, return_dtype=pl.String).cast(pl.String)
+        added = (
+            spread(cells[places], places),
+            spread(reasons, patches["place"]),
+            spread(written(repairs["low"], bounds), places),
+            spread(written(repairs["high"], bounds), places),
+        )
+        mended = cells.clone().scatter(places, written(repairs["value"], cells.dtype))
+        return [mended, *map(pl.Series.alias, added, self._added(cells.name))]
+
+    def _added(self, field: str) -> list[str]:
+        """The new columns' names. One that the table has already gets an underscore more."""
+        names = []
+        for name in (field + suffix for suffix in ADDED):
+            while name in self.parser.table.schema:
+                name += "_"
+            names.append(name)
+        return names
+
+    def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self.parser.table.dialect is None:
+            return frame
+        return frame.filter(pl.any_horizontal(column(name).is_not_null() for name in self.parser.table.schema))

@@ -1,0 +1,205 @@
+"""A table's cells as numbers, times and marks, chunk by chunk.
+
+A parsed frame has `row`, `sensor` and `time`; then `value<k>`, `mark<k>` and perhaps `truth<k>` for the k-th column of
+values; and in the long form `channel`. Rows that hold no reading, such as comments and a logger's events, are left out.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tsmend.errors import InputError
+from tsmend.readings import Mark, Readings
+from tsmend.tables import quality
+from tsmend.tables.clocks import time_cells
+from tsmend.tables.columns import Columns
+from tsmend.tables.folds import second_pass
+from tsmend.tables.guesses import names_in
+from tsmend.tables.numbers import is_text, read_numbers
+from tsmend.tables.spellings import possible_orders
+from tsmend.tables.table import ROW, Table, column, listing, plain
+from tsmend.tables.times import NO_TIME, both_times
+
+_CHANNEL = "\nchannel"
+_EVENT = "Logged"  # how HOBOware marks a row that records an event and no reading
+
+
+class Batch(NamedTuple):
+    readings: Readings
+    rows: NDArray[np.int64]  # (n, C): the row that each point came from, or else the reading's first
+
+
+class Parser:
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self.table, self.columns, self.mapping = table, columns, columns.mapping
+        self._two_meanings: list[pl.DataFrame] = []
+        self._delays = pl.DataFrame(schema={"row": pl.Int64, "delay": pl.Int64})
+
+    def parsed(self) -> Iterator[pl.DataFrame]:
+        """One pass over the table. Once it has ended, `unfolded` can correct the times that it gave."""
+        found = 0
+        for chunk in self.table.chunks():
+            found += len(frame := self._parse(chunk))
+            yield frame
+        if not found:
+            raise InputError(f"{self.table.name} holds no readings of {listing(self.mapping.channels)}")
+        if self._two_meanings:
+            rows = pl.concat(self._two_meanings)
+            self._delays = rows.filter(pl.col("row").is_in(second_pass(rows).implode())).select("row", "delay")
+
+    def unfolded(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Moves the `time` of each `row` that was in the second pass of a repeated local hour."""
+        if self._delays.is_empty():
+            return frame
+        delay = pl.col("row").replace_strict(self._delays["row"], self._delays["delay"], default=0)
+        return frame.with_columns(pl.col("time") + delay)
+
+    def times(self, chunk: pl.DataFrame) -> pl.Series:
+        """Each row's time as an instant, or null."""
+        first, _ = both_times(chunk.select(time_cells(self.mapping.time_field)).to_series(), self.mapping)
+        frame = pl.DataFrame({"row": chunk[ROW].cast(pl.Int64), "time": pl.Series(first).replace(NO_TIME, None)})
+        return self.unfolded(frame)["time"].cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(self.mapping.timezone)
+
+    def batch(self, frame: pl.DataFrame) -> Batch:
+        """The readings of parsed rows. In the long form, the rows of one sensor and time become one reading."""
+        first, spots = self._long_spots(frame) if self.columns.label else self._wide_spots(frame)
+        shape, rows = (len(first), len(self.mapping.channels)), frame["row"].to_numpy()
+        values, marks = np.full(shape, np.nan), np.full(shape, Mark.ABSENT, np.uint8)
+        truths = np.full(shape, np.nan) if any(each.truth for each in self.columns.values) else None
+        sources = np.broadcast_to(first["row"].to_numpy()[:, None], shape)
+        for index, spot in enumerate(spots):
+            values[spot], marks[spot] = frame[f"value{index}"].to_numpy(), frame[f"mark{index}"].to_numpy()
+            if truths is not None and f"truth{index}" in frame:
+                truths[spot] = frame[f"truth{index}"].to_numpy()
+        if self.columns.label:
+            sources = sources.copy()
+            sources[spots[0]] = rows
+        times = first["time"].to_numpy(writable=True)
+        return Batch(Readings(first["sensor"].to_list(), times, values, marks, truths), sources)
+
+    def _wide_spots(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[Any, Any]]]:
+        return frame, [(slice(None), each.channel) for each in self.columns.values]
+
+    def _long_spots(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[Any, Any]]]:
+        places = frame.with_row_index("place").with_columns(
+            repeat=pl.int_range(pl.len()).over("sensor", "time", "channel")
+        )
+        leader = places.select(pl.col("place").first().over("sensor", "time", "repeat")).to_series().to_numpy()
+        leaders, reading = np.unique(leader, return_inverse=True)
+        return frame[leaders], [(reading, frame["channel"].to_numpy())]
+
+    def _parse(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        if self.columns.label:
+            chunk = self._of_our_channels(chunk, self.columns.label)
+        cells = chunk.select(time_cells(self.mapping.time_field)).to_series()
+        first, second = both_times(cells, self.mapping)
+        if (untimed := first == NO_TIME).any():
+            self._refuse_untimed(chunk.filter(untimed), cells.filter(untimed))
+            chunk, first, second = chunk.filter(~untimed), first[~untimed], second[~untimed]
+        frame = pl.DataFrame({"row": chunk[ROW].cast(pl.Int64), "sensor": self._sensors(chunk), "time": first})
+        frame = frame.with_columns(self._points(chunk))
+        if self.columns.label:
+            frame = frame.with_columns(channel=chunk[_CHANNEL])
+        wanted = ~self._events(chunk, frame)
+        if (doubled := (second != first) & wanted).any():
+            series = pl.concat_str("sensor", "channel", separator="\n") if self.columns.label else pl.col("sensor")
+            self._two_meanings.append(frame.select("row", "time", series=series, delay=second - first).filter(doubled))
+        return frame if wanted.all() else frame.filter(wanted)
+
+    def _of_our_channels(self, chunk: pl.DataFrame, label: str) -> pl.DataFrame:
+        """The long form's rows whose label is a channel, in any letter case."""
+        labels = chunk.select(names_in(label, chunk.schema[label])).to_series()
+        fields = list(enumerate(map(self.mapping.field_of, self.mapping.channels)))
+        known = {plain(field): index for index, field in fields} | {field: index for index, field in fields}
+        found = {name: known.get(name, known.get(plain(name))) for name in labels.drop_nulls().unique()}
+        channels = labels.replace_strict(found, default=None, return_dtype=pl.Int32).cast(pl.Int32)
+        return chunk.with_columns(channels.alias(_CHANNEL)).drop_nulls(_CHANNEL)
+
+    def _refuse_untimed(self, rows: pl.DataFrame, cells: pl.Series) -> None:
+        """A row may lack a time only if it is a comment or has no value: a blank row, a footer, the header again."""
+        valued = np.zeros(len(rows), np.bool_)
+        for each in self.columns.values:
+            valued |= np.isfinite(read_numbers(rows[each.field], self.columns.decimal)[0])
+        if self.table.dialect:
+            header = cells.str.strip_chars() == " ".join(self.mapping.time_field)
+            comment = rows[next(iter(self.table.schema))].cast(pl.String).str.contains(r"^#\D")
+            valued &= ~(header | comment).fill_null(False).to_numpy()
+        if valued.any():
+            cell = cells[index := int(valued.argmax())]
+            setting = "--date-order" if possible_orders(str(cell).strip()) else "--time-field and --time-format"
+            problem = f"cannot read the time {str(cell)[:60]!r}; check {setting}"
+            raise self.table.error(rows, index, "it has values and no time" if cell in (None, "") else problem)
+
+    def _sensors(self, chunk: pl.DataFrame) -> pl.Series:
+        if (name := self.columns.sensor) is None:
+            return pl.repeat("", len(chunk), eager=True)
+        sensors = chunk.select(names_in(name, chunk.schema[name])).to_series()
+        if sensors.has_nulls():
+            raise self.table.error(chunk, sensors.is_null().arg_true()[0], f"it names no sensor in {name!r}")
+        return sensors
+
+    def _points(self, chunk: pl.DataFrame) -> Iterator[pl.Series]:
+        shared = self._grades(chunk, self.columns.flag)
+        for index, each in enumerate(self.columns.values):
+            grades = quality.worse(shared, self._grades(chunk, each.flag))
+            values = self._numbers(chunk, each.field, excused=grades == Mark.FLAGGED)
+            marks = quality.marks_from(values, grades)
+            if self.table.sparse:
+                marks[chunk[each.field].is_null().to_numpy()] = Mark.ABSENT
+            yield pl.Series(f"value{index}", values)
+            yield pl.Series(f"mark{index}", marks)
+            if each.truth:
+                truths = self._numbers(chunk, each.truth, excused=np.False_)
+                yield pl.Series(f"truth{index}", np.where(np.isfinite(truths), truths, np.nan))
+
+    def _numbers(self, chunk: pl.DataFrame, name: str, excused: NDArray[np.bool_] | np.bool_) -> NDArray[np.float64]:
+        dtype = chunk.schema[name]
+        if dtype.is_temporal() or dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+            raise InputError(f"{self.table.name}: the column {name!r} holds {dtype}, not numbers")
+        values, garbled = read_numbers(chunk[name], self.columns.decimal)
+        if (garbled := garbled & ~excused).any():
+            cell = chunk[name][index := int(garbled.argmax())]
+            raise self.table.error(
+                chunk, index, f"{cell[:60]!r} in {name!r} is not a number; correct, empty or flag it"
+            )
+        return values
+
+    def _grades(self, chunk: pl.DataFrame, name: str | None) -> NDArray[np.uint8]:
+        if name is None:
+            return np.full(len(chunk), Mark.GOOD, np.uint8)
+        codes = chunk[name]
+        if codes.dtype.is_numeric() or codes.dtype == pl.Boolean:
+            grades = quality.grade_numbers(codes.cast(pl.Float64).to_numpy(), self.mapping)
+        else:
+            words = codes.cast(pl.String).fill_null("")
+            kinds = words.unique()
+            grades = (
+                words.replace_strict(kinds, pl.Series(quality.grade(kinds.to_list(), self.mapping)))
+                .cast(pl.UInt8)
+                .to_numpy()
+            )
+        if (unknown := grades == quality.UNKNOWN).any():
+            code, scheme = (
+                codes[index := int(unknown.argmax())],
+                "numeric" if self.mapping.has_own_codes else self.mapping.quality,
+            )
+            problem = (
+                f"{code!r} in {name!r} is not a {scheme} code; say what the codes mean with --quality or --bad-codes"
+            )
+            raise self.table.error(chunk, index, problem)
+        return grades
+
+    def _events(self, chunk: pl.DataFrame, frame: pl.DataFrame) -> NDArray[np.bool_]:
+        """Rows with a time that are no reading: a logger's events, and JSON lines of another kind."""
+        marks = pl.col(r"^mark\d+$")
+        events = frame.select(pl.all_horizontal(marks == Mark.ABSENT.value)).to_series()
+        texts = [
+            name for name, dtype in self.table.schema.items() if is_text(dtype) and name not in self.columns.measured
+        ]
+        if texts:
+            logged = chunk.select(pl.any_horizontal(column(name).cast(pl.String).eq_missing(_EVENT) for name in texts))
+            events |= logged.to_series() & frame.select(pl.all_horizontal(marks == Mark.MISSING.value)).to_series()
+        return events.to_numpy()

@@ -1,0 +1,55 @@
+"""Frames kept on disk, so that a file of any length is worked on in the same memory."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+import polars as pl
+
+_QUERY_MEMORY = "400MB"
+
+
+class Spool:
+    """Frames of one schema, in the order added. They are gone when the `with` block ends."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        self._folder = TemporaryDirectory(dir=parent, prefix="tsmend-")
+        self._parts: list[Path] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def append(self, frame: pl.DataFrame) -> None:
+        frame.write_parquet(self._new_part(), compression="lz4", statistics=False)
+
+    def extend(self, frames: Iterable[pl.DataFrame]) -> None:
+        for frame in frames:
+            self.append(frame)
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        return (pl.read_parquet(part, glob=False) for part in self._parts)
+
+    def scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self._parts, glob=False)
+
+    def fill(self, query: str, **tables: "Spool") -> None:
+        """Adds the result of an SQL query on other spools. Sorts and joins spill to disk."""
+        import duckdb
+
+        config = {"memory_limit": _QUERY_MEMORY, "temp_directory": self._folder.name, "threads": 2}
+        try:
+            with duckdb.connect(config=config | {"autoinstall_known_extensions": False}) as database:
+                database.execute("SET enable_progress_bar = false")
+                for name, spool in tables.items():
+                    database.read_parquet(list(map(str, spool._parts))).create_view(name)
+                database.sql(query).write_parquet(str(self._new_part()), compression="lz4")
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise OSError(f"cannot sort in {self._folder.name}: {str(error).splitlines()[0]}") from None
+
+    def _new_part(self) -> Path:
+        self._parts.append(Path(self._folder.name, f"{len(self._parts)}.parquet"))
+        return self._parts[-1]
