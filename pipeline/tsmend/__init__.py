@@ -1,1 +1,38 @@
-"""Repair of faulty sensor readings."""
+"""Repair of faulty sensor readings.
+
+Each name is imported on first use, so that `import tsmend` loads neither torch nor a table library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tsmend.api.models import load
+    from tsmend.api.repairing import repair
+    from tsmend.api.streaming import Repairer
+    from tsmend.api.training import train
+    from tsmend.errors import TsmendError
+    from tsmend.rules import Rule
+    from tsmend.windows.segments import astgcn_samples
+
+__all__ = ["Repairer", "Rule", "TsmendError", "astgcn_samples", "load", "repair", "train"]
+
+_HOMES = {
+    "Repairer": "api.streaming",
+    "Rule": "rules",
+    "TsmendError": "errors",
+    "astgcn_samples": "windows.segments",
+    "load": "api.models",
+    "repair": "api.repairing",
+    "train": "api.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tsmend' has no attribute {name!r}")
+    return getattr(import_module(f"tsmend.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

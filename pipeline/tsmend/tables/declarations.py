@@ -1,11 +1,11 @@
 """What a user declares about channels by name, turned into one rule a channel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tsmend.errors import SettingError
 from tsmend.rules import Rule
@@ -36,6 +36,12 @@ class Declarations:
         changes += [(channel, {"kind": "angle"}) for channel in angle]
         changes += [(channel, {"kind": "counter"}) for channel in counter]
         changes += [(channel, {"keep_nulls": True}) for channel in keep_nulls]
+        return cls(sorted(changes, key=lambda change: change[0] != ALL))
+
+    @classmethod
+    def of(cls, rules: Mapping[str, Rule]) -> Self:
+        """From whole rules by channel. A channel's own replaces one under ALL, but keeps its no-data codes."""
+        changes = [(channel, asdict(rule) | {"no_data": tuple(rule.no_data)}) for channel, rule in rules.items()]
         return cls(sorted(changes, key=lambda change: change[0] != ALL))
 
     def rules(self, channels: Sequence[str]) -> tuple[Rule, ...]:

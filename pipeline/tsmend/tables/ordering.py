@@ -10,10 +10,10 @@ from tsmend.tables.spool import Spool
 BATCH_ROWS = 32_768
 
 
-def whole(parser: Parser) -> Batch:
-    """As one batch, in memory."""
-    frame = pl.concat(list(parser.parsed()))
-    return parser.batch(parser.unfolded(frame).sort("time", maintain_order=True))
+def whole(parser: Parser, as_given: bool = False) -> Batch:
+    """As one batch, in memory; on request in the rows' own order."""
+    frame = parser.unfolded(pl.concat(list(parser.parsed())))
+    return parser.batch(frame if as_given else frame.sort("time", maintain_order=True))
 
 
 def in_batches(parser: Parser) -> Iterator[Batch]:

@@ -18,6 +18,7 @@ from tsmend.tables.spool import Spool
 SUSPECT = 254
 """In place of a reason: the value stays as it is."""
 
+_NUMBERS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
 _REVISED = ", ".join(
     f"CASE WHEN final.method IS NULL THEN live.{name} ELSE final.{name} END AS {name}"
     for name in ("value", "low", "high", "reason")
@@ -40,9 +41,8 @@ class Patches:
         self._turns = 0
 
     def add(self, batch: Batch, result: Result) -> None:
-        own = [_patches(result.repairs, batch.rows, gap=False), _patches(result.fills, batch.rows, gap=True)]
-        self._live.append(pl.concat([*own, _suspects(result.suspects, batch)], how="diagonal_relaxed"))
-        self._revisions.append(_frame(result.revisions).with_row_index("turn", self._turns))
+        self._live.append(live_patches(batch, result))
+        self._revisions.append(frame_of(result.revisions).with_row_index("turn", self._turns))
         self._turns += len(result.revisions)
 
     def settle(self) -> pl.LazyFrame:
@@ -57,13 +57,22 @@ def gathered_patches() -> Iterator[Patches]:
         yield Patches(live, revisions, settled)
 
 
-def _frame(points: Points) -> pl.DataFrame:
-    numbers = {name: getattr(points, name) for name in ("time", "channel", "value", "low", "high", "reason", "method")}
+def live_patches(batch: Batch, result: Result) -> pl.DataFrame:
+    own = [_patches(result.repairs, batch.rows, gap=False), _patches(result.fills, batch.rows, gap=True)]
+    return pl.concat([*own, _suspects(result.suspects, batch)], how="diagonal_relaxed")
+
+
+def frame_of(points: Points) -> pl.DataFrame:
+    numbers = {name: getattr(points, name) for name in _NUMBERS}
     return pl.DataFrame({"sensor": pl.Series(list(points.sensor), dtype=pl.String)} | numbers, nan_to_null=True)
 
 
 def _patches(points: Points, rows: NDArray[np.int64], gap: bool) -> pl.DataFrame:
-    return _frame(points).drop("method").with_columns(row=pl.Series(rows[points.reading, points.channel]), gap=gap)
+    return (
+        frame_of(points)
+        .drop("raw", "method")
+        .with_columns(row=pl.Series(rows[points.reading, points.channel]), gap=gap)
+    )
 
 
 def _suspects(suspects: NDArray[np.bool_], batch: Batch) -> pl.DataFrame:

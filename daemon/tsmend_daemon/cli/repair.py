@@ -1,0 +1,72 @@
+"""`tsmend repair`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from tsmend.options import Detect
+from tsmend_daemon.cli.groups import NO_MAPPING, NO_RULES, MappingFlags, RuleFlags
+
+_IMR = Parameter(group=Group("IMR", sort_key=3))
+
+
+def repair(
+    file: list[Path],
+    /,
+    *,
+    out: Path,
+    model: Path | None = None,
+    method: Literal["hold", "linear", "imr"] | None = None,
+    live: Annotated[bool, Parameter(negative=())] = False,
+    detect: Detect | None = None,
+    max_gap: int | None = None,
+    max_outage: str | None = None,
+    device: str | None = None,
+    mapping: MappingFlags = NO_MAPPING,
+    rules: RuleFlags = NO_RULES,
+    imr_order: Annotated[int | None, _IMR] = None,
+    imr_threshold: Annotated[float | None, _IMR] = None,
+    imr_clip: Annotated[bool | None, _IMR] = None,
+) -> None:
+    """Repair a file.
+
+    A model remembers the mapping, period and rules that it was trained with.
+
+    Parameters
+    ----------
+    file
+        CSV, TSV, Parquet, JSON Lines, Excel or npz files, or a folder of them.
+    out
+        The file to write. Its name ends in .csv, .tsv, .parquet, .jsonl or .xlsx.
+    model
+        The file that train wrote.
+    method
+        In place of a model, a classical repair.
+    live
+        Repair from the past alone, as the output topic does. By default values are final.
+    detect
+        What happens to a faulty value that nobody flagged. By default it is marked.
+    max_gap
+        The longest gap that is filled, in slots. 96 by default; 0 turns filling off.
+    max_outage
+        How long a run of faults is repaired for. 7d by default.
+    device
+        auto (the default), cpu, cuda or cuda:N.
+    imr_order
+        The order of IMR's model of the error. 1 by default.
+    imr_threshold
+        The smallest change that IMR makes, in the channel's units. By default 0.05 standard deviations.
+    imr_clip
+        Keep each of IMR's repairs near its neighbours, as is the default.
+    """
+    from tsmend.api.methods import way_of
+    from tsmend.api.repairing import repair_to_file
+    from tsmend.tables.output import check_writable
+
+    check_writable(out, [model] if model else [])
+    settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "device": device}
+    imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
+    chosen = {name: value for name, value in (settings | imr).items() if value is not None}
+    way = way_of(model, method, live, rules.period_us(), rules.declarations(), chosen)
+    print(*repair_to_file(file, way, mapping.overrides(), out), f"wrote {out}", sep="\n")

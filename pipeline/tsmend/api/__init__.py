@@ -1,0 +1,1 @@
+"""What `import tsmend` offers, and what the commands `train` and `repair` run."""

@@ -1,0 +1,88 @@
+"""The two ways to repair a table: with a model, batch by batch, or with a classical method, all at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tsmend.api.models import PathLike, load, mapping_of
+from tsmend.api.settings import repair_options
+from tsmend.errors import SettingError
+from tsmend.options import RepairOptions
+from tsmend.repairs import Result
+from tsmend.tables.declarations import Declarations
+from tsmend.tables.durations import format_duration
+from tsmend.tables.mapping import Mapping, flag_name
+from tsmend.tables.ordering import in_batches, whole
+from tsmend.tables.parsing import Batch, Parser
+
+if TYPE_CHECKING:
+    from tsmend.evaluation.classical import Classical
+    from tsmend.model.model import Model
+
+
+@dataclass(frozen=True)
+class ByModel:
+    model: "Model"
+    options: RepairOptions
+
+    @property
+    def mapping(self) -> Mapping:
+        return mapping_of(self.model)
+
+    @property
+    def period(self) -> int:
+        return self.model.period
+
+    def results(self, parser: Parser) -> Iterator[tuple[Batch, Result]]:
+        from tsmend.engine.engine import Engine
+
+        engine = Engine(self.model, self.options)
+        state = engine.new_state()
+        return ((batch, engine.step([(state, batch.readings)])[0]) for batch in in_batches(parser))
+
+
+@dataclass(frozen=True)
+class Classically:
+    method: "Classical"
+    period: int | None
+    declarations: Declarations
+    settings: dict[str, Any]
+    mapping: None = None
+
+    def results(self, parser: Parser) -> Iterator[tuple[Batch, Result]]:
+        from tsmend.evaluation.classical import repair_classically
+        from tsmend.training.history import infer_period
+
+        rules, batch = self.declarations.rules(parser.mapping.channels), whole(parser)
+        period = self.period or infer_period(batch.readings)
+        parser.columns.notes.append(f"period: {format_duration(period)}")
+        yield batch, repair_classically(batch.readings, self.method, period=period, rules=rules, **self.settings)
+
+
+Way = ByModel | Classically
+
+
+def way_of(
+    model: "Model | PathLike | None",
+    method: "Classical | None",
+    live: bool,
+    period: int | None,
+    declarations: Declarations,
+    settings: dict[str, Any],
+) -> Way:
+    """Refuses a setting that the chosen way would ignore."""
+    imr = [name for name in settings if name.startswith("imr_")]
+    if imr and method != "imr":
+        raise SettingError(f"{flag_name(imr[0])} goes with --method imr")
+    if model is not None and method is None:
+        if period is not None or declarations.changes:
+            raise SettingError("a model has its own period and rules for channels: give them to train")
+        options = repair_options(settings, revise=not live)
+        return ByModel(load(model), options)
+    if method is None or model is not None:
+        raise SettingError("give either --model or --method")
+    settings = {name: value for name, value in settings.items() if (name, value) != ("detect", "off")}
+    if unused := settings.keys() - {"max_gap", *imr} | ({"live"} if live else set()):
+        raise SettingError(f"{flag_name(min(unused))} needs --model")
+    RepairOptions(max_gap=settings.get("max_gap", 0))
+    return Classically(method, period, declarations, settings)

@@ -1,0 +1,76 @@
+"""Repair of readings as they come, for a program that has its own source of them."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tsmend.api.frames import is_pandas, like
+from tsmend.api.models import PathLike, load, mapping_of
+from tsmend.api.settings import REPAIR_SETTINGS, repair_options, split
+from tsmend.repairs import Method, Points
+from tsmend.tables.arrays import frame_of_array
+from tsmend.tables.history import open_parser
+from tsmend.tables.mending import REASON_NAMES, Mender
+from tsmend.tables.ordering import whole
+from tsmend.tables.patches import frame_of, live_patches
+from tsmend.tables.sources import Source
+
+if TYPE_CHECKING:
+    from tsmend.model.model import Model
+
+_METHOD_NAMES = {method.value: method.name.lower() for method in Method}
+_REVISED = {"sensor": pl.String, "time": pl.Datetime("us", "UTC"), "channel": pl.String}
+_REVISED |= dict.fromkeys(("raw", "value", "low", "high"), pl.Float64) | dict.fromkeys(("reason", "method"), pl.String)
+
+
+class Update(NamedTuple):
+    live: Any  # the batch repaired from the past alone, as the output topic carries it
+    revised: Any  # a row for each point whose final value is now known, for an upsert by (sensor, time, channel)
+
+
+class Repairer:
+    """Keeps each sensor's recent past from one batch to the next. Use it from one thread.
+
+    `settings` are the flags of `tsmend repair`, with underscores: `detect`, `max_gap`, `sensor_field` and the rest.
+    """
+
+    def __init__(self, model: "Model | PathLike", **settings: Any) -> None:
+        from tsmend.engine.engine import Engine
+
+        own, self._overrides = split(settings, REPAIR_SETTINGS)
+        self.model = load(model)
+        self._mapping = mapping_of(self.model)
+        self._engine = Engine(self.model, repair_options(own, revise=True))
+        self._state = self._engine.new_state()
+        self._array_slots = 0
+
+    def update(self, readings: Source) -> Update:
+        """Takes a frame of readings in their order of arrival, or an array of the next (time, sensor, channel)."""
+        if getattr(readings, "shape", ())[:1] == (0,):
+            return Update(readings, self._as_given(readings, pl.DataFrame(schema=_REVISED)))
+        with open_parser(self._timed(readings), self._overrides, self._mapping, None) as parser:
+            batch = whole(parser, as_given=True)
+            (result,) = self._engine.step([(self._state, batch.readings)])
+            live = pl.concat(Mender(parser, live_patches(batch, result).lazy()).frames())
+        self._mapping = parser.mapping
+        return Update(
+            like(readings, live, self.model.channels), self._as_given(readings, self._named(result.revisions))
+        )
+
+    def _timed(self, readings: Source) -> Source:
+        """An array's times go on from those of the last."""
+        if not isinstance(readings, np.ndarray):
+            return readings
+        frame = frame_of_array(readings, self.model.period, self.model.channels, "the array")
+        start, self._array_slots = self._array_slots, self._array_slots + len(readings)
+        return frame.with_columns(pl.col("time") + pl.duration(microseconds=start * self.model.period))
+
+    def _named(self, points: Points) -> pl.DataFrame:
+        names = {"channel": dict(enumerate(self.model.channels)), "reason": REASON_NAMES, "method": _METHOD_NAMES}
+        named = (pl.col(name).replace_strict(words, return_dtype=pl.String) for name, words in names.items())
+        return frame_of(points).with_columns(named).cast(pl.Schema(_REVISED))
+
+    @staticmethod
+    def _as_given(readings: Source, frame: pl.DataFrame) -> Any:
+        return frame.to_pandas() if is_pandas(readings) else frame
