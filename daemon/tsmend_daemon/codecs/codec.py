@@ -1,18 +1,30 @@
 """The way in: records to readings, and a result to records."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tsmend.repairs import Result
 from tsmend.tables.mapping import Mapping
 from tsmend_daemon.codecs import headers
 from tsmend_daemon.codecs.clock import Clock
+from tsmend_daemon.codecs.confluent import Confluent
 from tsmend_daemon.codecs.decoding import Batch
 from tsmend_daemon.codecs.encoding import Encoder
+from tsmend_daemon.codecs.influx import Influx
 from tsmend_daemon.codecs.json import Json, Telegraf
 from tsmend_daemon.codecs.layout import Layout
 from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
+from tsmend_daemon.codecs.number import Number
 from tsmend_daemon.codecs.options import WireOptions
+from tsmend_daemon.codecs.registry import Registry
 from tsmend_daemon.codecs.syntax import Syntax
+
+_SYNTAXES: dict[str, Callable[[Layout], Syntax]] = {
+    "json": Json,
+    "telegraf": Telegraf,
+    "connect": Json,
+    "influx": Influx,
+    "number": Number,
+}
 
 
 class Codec:
@@ -22,10 +34,11 @@ class Codec:
         options = options or WireOptions()
         self._syntax = syntax_for(Layout(mapping, channels, options), options)
         self._clock = Clock(mapping)
+        self.is_long = self._syntax.layout.is_long
         self._encoder = Encoder(self._syntax, self._clock)
 
     def decode(self, records: Sequence[Record], partitions: int = 1) -> Decoded:
-        """Reads records of one partition, of a topic that has `partitions`. Only RegistryDown is ever raised."""
+        """Reads records of one of a topic's `partitions`. No message makes it raise; a schema registry can."""
         return Batch(records, self._syntax, self._clock).decode(partitions)
 
     def encode(self, decoded: Decoded, result: Result) -> Encoded:
@@ -38,4 +51,6 @@ class Codec:
 
 
 def syntax_for(layout: Layout, options: WireOptions) -> Syntax:
-    return Telegraf(layout) if options.format == "telegraf" else Json(layout)
+    if options.format == "confluent":
+        return Confluent(layout, Registry(options))
+    return _SYNTAXES[options.format](layout)

@@ -22,6 +22,7 @@ from tsmend_daemon.codecs.messages import (
     Record,
     Rejection,
     Unreadable,
+    name_of,
 )
 from tsmend_daemon.codecs.syntax import Cells, Syntax, is_empty
 
@@ -114,7 +115,7 @@ class Batch:
             return np.full(len(labels), -1)
         known: dict[str | None, int] = {label: channel for channel, label in enumerate(layout.labels)}
         unnamed = 0 if len(known) == 1 else -1
-        return np.array([unnamed if label is ABSENT else known.get(_name(label), -1) for label in labels], np.int64)
+        return np.array([unnamed if label is ABSENT else known.get(name_of(label), -1) for label in labels], np.int64)
 
     def _numbers(self, field: Field) -> Numbers | None:
         if field not in self._columns:
@@ -147,14 +148,14 @@ class Batch:
         if _are_names(names):
             return names, names
         read = self._layout.keys.read
-        sensors = [
-            (name if type(name) is str else _name(name)) or read(record.key)[0] or ""
-            for name, record in zip(names, self._owners, strict=True)
-        ]
-        if not _are_names(sensors):
-            lengths = np.fromiter(map(len, sensors), np.int64, len(sensors))
+        if is_empty(names):
+            sensors: list[Any] = [read(record.key)[0] for record in self._owners]
+        else:
+            sensors = [name_of(name) or read(record.key)[0] for name, record in zip(names, self._owners, strict=True)]
+        if not _are_names(sensors):  # an empty key is a name: that of the one sensor of a file that names none
+            lengths = np.array([-1 if sensor is None else len(sensor) for sensor in sensors])
             field = self._layout.mapping.sensor_field
-            self._refuse(ours & (lengths == 0), Cause.SENSOR, f"no sensor in the field {field!r} or in the key")
+            self._refuse(ours & (lengths < 0), Cause.SENSOR, f"no sensor in the field {field!r} or in the key")
             self._refuse(ours & (lengths > MAX_SENSOR_CHARS), Cause.SENSOR, "the sensor's name is too long")
         return names, sensors
 
@@ -232,10 +233,3 @@ def _are_names(names: list[Any]) -> bool:
     except TypeError:
         return False
     return all(names) and (total <= MAX_SENSOR_CHARS or max(map(len, names)) <= MAX_SENSOR_CHARS)
-
-
-def _name(cell: Any) -> str | None:
-    """7, 7.0 and "7" are one name."""
-    if type(cell) is float and math.isfinite(cell):
-        return str(int(cell) if cell.is_integer() else cell)
-    return str(cell) if type(cell) in (str, int) else None

@@ -73,7 +73,7 @@ class Json(Syntax):
         return encode(document)
 
     def plain(self, value: Any) -> Any:
-        return msgspec.json.decode(value) if type(value) is Raw and memoryview(value)[0] == ord('"') else value
+        return msgspec.json.decode(value) if type(value) is Raw and memoryview(value)[0] in b'"tf' else value
 
     def revises_in_json(self, template: Document) -> bool:
         return template.keys() != _ENVELOPE

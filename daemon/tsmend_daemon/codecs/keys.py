@@ -13,20 +13,24 @@ _REMEMBERED = 1 << 17
 
 
 class Keys:
-    """A pattern such as `plant/{sensor}/{channel}`. With none, the whole key is the sensor."""
+    """A pattern such as `plant/{sensor}/{channel}`. With none, the whole key is the sensor.
+
+    `labels` are the channels that a key may name; with none, it may name any.
+    """
 
     def __init__(self, pattern: str | None, labels: Sequence[str]) -> None:
         self._pieces = _PLACEHOLDER.split(pattern or _SENSOR)
         if self._pieces.count(_SENSOR) != 1 or self._pieces.count(_CHANNEL) > 1:
             raise SettingError(f"--key-pattern needs {_SENSOR} once, and {_CHANNEL} once at most, not {pattern!r}")
-        groups = {_SENSOR: "(?P<sensor>.+?)", _CHANNEL: f"(?P<channel>{'|'.join(map(re.escape, labels))})"}
+        channel = "|".join(map(re.escape, labels)) or "[^/]+"
+        groups = {_SENSOR: "(?P<sensor>.*)", _CHANNEL: f"(?P<channel>{channel})"}
         self._regex = re.compile("".join(groups.get(piece, re.escape(piece)) for piece in self._pieces), re.DOTALL)
         self._remembered = lru_cache(_REMEMBERED)(self._match)
         self.names_channel = _CHANNEL in self._pieces
 
     def read(self, key: bytes | None) -> tuple[str | None, str | None]:
         """The sensor and the channel's label, or None for what the key does not tell."""
-        return self._remembered(key) if key and len(key) <= MAX_SENSOR_CHARS else (None, None)
+        return self._remembered(key) if key is not None and len(key) <= MAX_SENSOR_CHARS else (None, None)
 
     def write(self, sensor: str, label: str) -> bytes:
         return "".join({_SENSOR: sensor, _CHANNEL: label}.get(piece, piece) for piece in self._pieces).encode()

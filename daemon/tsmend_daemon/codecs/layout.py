@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tsmend.errors import SettingError
 from tsmend.tables.mapping import Mapping
-from tsmend_daemon.codecs.documents import Field, paths_of
+from tsmend_daemon.codecs.documents import Field, Path, paths_of
 from tsmend_daemon.codecs.keys import Keys
 from tsmend_daemon.codecs.options import WireOptions
 
@@ -28,34 +28,41 @@ class Layout:
         self.mapping, self.channels = mapping, tuple(channels)
         self.labels = [mapping.field_of(channel) for channel in channels]
         self._names_home, self._numbers_home = _HOMES.get(options.format, (None, None))
-        bare = options.format == "number"
-        usual_pattern = "{sensor}/{channel}" if bare and len(channels) > 1 else None
+        self.is_bare = bare = options.format == "number"
+        usual_pattern = "{sensor}/{channel}" if bare else None
         self.keys = Keys(options.key_pattern or usual_pattern, self.labels)
         if bare and len(channels) > 1 and not self.keys.names_channel:
             raise SettingError("a bare number does not name its channel: --key-pattern needs {channel}")
         self.record_time = mapping.record_time or bare
-        self.is_long = mapping.is_long or self.keys.names_channel or bare
+        self.is_long = bool(mapping.channel_field or mapping.value_field or self.keys.names_channel or bare)
         self.sensor = self._name(mapping.sensor_field)
         self.times = [] if self.record_time else [self._time(name, options) for name in mapping.time_field]
         self.label = self._name(mapping.channel_field or "channel") if self.is_long else ()
-        self.flag = self._number(mapping.flag_field)
-        self.sources = [self._source("value" if bare else mapping.value_field, channel) for channel in channels]
+        self.flag = self.number(mapping.flag_field)
+        value = "value" if bare else mapping.value_field or "value"
+        self.value = self.number(value)  # of the long form
+        self.sources = [self._source(value, channel) for channel in channels]
         self.measured = {path for source in self.sources for field in (*source, self.flag) for path in field}
         self.paths = sorted(self.measured.union(self.sensor, self.label, *self.times))
 
-    def _source(self, value_field: str | None, channel: str) -> Source:
+    def number(self, name: str) -> Field:
+        return _field(name, self._names_home, self._numbers_home)
+
+    def name_at(self, path: Path) -> str | None:
+        """The name of a channel at this place, or None where the format keeps no values."""
+        if self._numbers_home is None:
+            return ".".join(path)
+        return ".".join(path[1:]) if path[0] == self._numbers_home else None
+
+    def _source(self, value: str, channel: str) -> Source:
         mapping = self.mapping
         if not self.is_long:
-            return Source(*(self._number(of(channel)) for of in (mapping.field_of, mapping.flag_of, mapping.truth_of)))
-        value = value_field or "value"
+            return Source(*(self.number(of(channel)) for of in (mapping.field_of, mapping.flag_of, mapping.truth_of)))
         flag = mapping.flag_fields.get(channel, f"{value}_flag")
-        return Source(*map(self._number, (value, flag, mapping.truth_fields.get(channel, f"{value}_truth"))))
+        return Source(*map(self.number, (value, flag, mapping.truth_fields.get(channel, f"{value}_truth"))))
 
     def _name(self, name: str) -> Field:
         return _field(name, self._numbers_home, self._names_home)
-
-    def _number(self, name: str) -> Field:
-        return _field(name, self._names_home, self._numbers_home)
 
     def _time(self, name: str, options: WireOptions) -> Field:
         if options.format == "influx":

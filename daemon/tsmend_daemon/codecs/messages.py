@@ -1,5 +1,6 @@
 """What a codec takes and gives. Importing it loads nothing heavier than numpy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -71,6 +72,9 @@ class Unreadable(Exception):
         self.cause = cause
 
 
+NO_NULL = "{!r} could not be repaired, and its schema allows no null"
+
+
 @dataclass(frozen=True, slots=True)
 class Decoded:
     """A batch of one partition. Each record gave readings, was rejected, or is one of the `others`."""
@@ -97,3 +101,10 @@ class Encoded:
     rejected: Sequence[Message]
     rejections: Sequence[Rejection]  # one for each of `rejected`: those of decoding, and repairs that fit no schema
     fills: int  # how many of `output` are fill messages
+
+
+def name_of(cell: Any) -> str | None:
+    """7, 7.0 and "7" are one name."""
+    if type(cell) is float and math.isfinite(cell):
+        return str(int(cell) if cell.is_integer() else cell)
+    return str(cell) if type(cell) in (str, int) else None

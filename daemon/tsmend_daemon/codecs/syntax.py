@@ -77,7 +77,11 @@ class Syntax(ABC):
 
     def spelt(self, value: float | None, like: Any) -> Any:
         """A repaired value, of the same type as the value `like`."""
-        return str(value) if isinstance(like, str) and value is not None and is_number(like) else value
+        if value is None or not isinstance(like, str | bool):
+            return value
+        if isinstance(like, bool):
+            return value >= 0.5
+        return str(value) if _is_number(like) else value
 
     def carries_repair(self, document: Document) -> bool:
         """Whether a field `repair` can be added, without breaking a schema or replacing the user's own."""
@@ -100,7 +104,7 @@ class Syntax(ABC):
                 cells.faults[row] = fault.with_traceback(None)
 
 
-def is_number(text: str) -> bool:
+def _is_number(text: str) -> bool:
     try:
         float(text)
     except ValueError:

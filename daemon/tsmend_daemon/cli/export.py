@@ -1,0 +1,41 @@
+"""`tsmend export`."""
+
+import asyncio
+from pathlib import Path
+
+from tsmend.tables.durations import parse_duration
+from tsmend_daemon.cli.flags import takes_settings
+from tsmend_daemon.cli.groups import Words
+from tsmend_daemon.settings import MappingSettings, Name
+
+
+class ExportSettings(MappingSettings):
+    topic: Name
+    """The topic to read."""
+
+
+@takes_settings(ExportSettings)
+def export(*, out: Path, channels: Words = (), last: str | None = None, settings: ExportSettings) -> None:
+    """Save what a topic holds now as a history file, to train on. Give serve the same format and mapping.
+
+    Parameters
+    ----------
+    out
+        The file to write: .parquet, .csv, .tsv, .jsonl or .xlsx.
+    channels
+        The channels. By default, every field with a number in the newest messages.
+    last
+        Only the records of this length of time before now, such as 30d, by their Kafka timestamps.
+    """
+    from tsmend.tables.output import check_writable
+    from tsmend.tables.table import listing
+    from tsmend_daemon.transfer import exporting
+
+    check_writable(out)
+    span = None if last is None else parse_duration(last, "last")
+    summary = asyncio.run(exporting.export(settings.topic, out, settings, channels, span))
+    print(f"wrote {summary.readings:,} readings of {listing(summary.channels)} to {out}")
+    if summary.others:
+        print(f"left out {summary.others:,} messages with none of these channels")
+    if summary.rejected:
+        print(f"left out {summary.rejected:,} unreadable messages; the first: {summary.first_rejection}")

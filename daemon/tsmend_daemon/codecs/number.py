@@ -1,0 +1,18 @@
+"""A bare value, as MQTT bridges send it. The key names the sensor and the channel, and the record has the time."""
+
+from tsmend_daemon.codecs.documents import Document
+from tsmend_daemon.codecs.syntax import Syntax
+
+_LONGEST = 64
+
+
+class Number(Syntax):
+    def parse(self, text: bytes) -> Document:
+        """A short word, such as `unavailable`, is a missing value. Anything grander is a message of another kind."""
+        word = text.strip()
+        if len(word) > _LONGEST or not word.isascii() or word.startswith((b"{", b"[")):
+            return {}
+        return {"value": word.decode().strip('"')}
+
+    def write(self, document: Document, original: bytes) -> bytes:
+        return b"NaN" if document["value"] is None else str(document["value"]).encode()

@@ -1,0 +1,105 @@
+"""A topic as a history file, under the standard names and with boolean flags, so that `train` needs no mapping."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tsmend.errors import InputError
+from tsmend.readings import Mark, Readings
+from tsmend.tables.mapping import Mapping
+from tsmend.tables.output import write_table
+from tsmend.tables.spool import Spool
+from tsmend_daemon.codecs.codec import Codec
+from tsmend_daemon.codecs.messages import Decoded, Record
+from tsmend_daemon.codecs.options import WireOptions
+from tsmend_daemon.settings import MappingSettings
+from tsmend_daemon.transfer.discovery import discover_channels
+from tsmend_daemon.transfer.receiving import Reader, reading
+
+SAMPLE = 2000
+"""Of each partition's newest records, this many show what the channels are."""
+
+
+@dataclass(slots=True)
+class Summary:
+    channels: Sequence[str]
+    readings: int = 0
+    others: int = 0
+    rejected: int = 0
+    first_rejection: str | None = None
+
+    def add(self, decoded: Decoded) -> None:
+        self.readings += len(decoded.readings)
+        self.others += decoded.others
+        self.rejected += len(decoded.rejections)
+        if decoded.rejections and not self.first_rejection:
+            self.first_rejection = decoded.rejections[0].detail
+
+
+async def export(
+    topic: str, out: Path, settings: MappingSettings, channels: Sequence[str], last: int | None
+) -> Summary:
+    mapping, options = Mapping(channels=tuple(channels)).overridden(settings.mapping), settings.wire_options
+    with Spool(out.parent) as spool:
+        async with reading(topic, settings, last) as reader:
+            summary = Summary(channels or await _discover(reader, topic, mapping, options))
+            codec = Codec(mapping, summary.channels, options)
+            columns = _Columns(summary.channels, codec.is_long)
+
+            def consume(records: list[Record]) -> None:
+                summary.add(decoded := codec.decode(records))
+                spool.append(columns.frame(decoded.readings))
+
+            await reader.read(consume)
+        if not summary.readings:
+            cause = summary.first_rejection or f"no message has any of {', '.join(summary.channels)}"
+            raise InputError(f"{topic} holds no readings: {cause}")
+        write_table((frame.drop(columns.unused) for frame in spool.frames()), out)
+    return summary
+
+
+async def _discover(reader: Reader, topic: str, mapping: Mapping, options: WireOptions) -> list[str]:
+    sample: list[Record] = []
+    await reader.read(sample.extend, newest=SAMPLE)
+    if not sample:
+        raise InputError(f"{topic} holds no messages to export")
+    if not (channels := discover_channels(sample, mapping, options)):
+        raise InputError(
+            f"the newest messages of {topic} have no numbers when read as {options.format}: check --format"
+        )
+    return channels
+
+
+class _Columns:
+    """Messages of one value make a long table: in a wide one, each would say that the other channels are missing."""
+
+    def __init__(self, channels: Sequence[str], long: bool) -> None:
+        self._channels, self._long = channels, long
+        self._names = ["value"] if long else channels
+        self.unused = {name + suffix for name in self._names for suffix in ("_flag", "_truth")}
+        if clash := {"sensor", "time", *self.unused}.intersection(self._names):
+            raise InputError(f"a channel cannot be named {min(clash)!r}: give it another name with --fields")
+
+    def frame(self, readings: Readings) -> pl.DataFrame:
+        """A point of doubtful quality is flagged, so that it is never trained on."""
+        values, flags = readings.values, np.isin(readings.marks, (Mark.FLAGGED, Mark.UNSURE))
+        truths = np.full_like(values, np.nan) if readings.truths is None else readings.truths
+        columns = [
+            pl.Series("sensor", readings.sensors, pl.String),
+            pl.Series("time", readings.times).cast(pl.Datetime("us", "UTC")),
+        ]
+        if self._long:
+            channel = ((readings.marks != Mark.ABSENT) | ~np.isnan(truths)).argmax(axis=1)
+            columns.append(pl.Series("channel", self._channels)[channel])
+            values, flags, truths = (np.take_along_axis(each, channel[:, None], 1) for each in (values, flags, truths))
+        for index, name in enumerate(self._names):
+            columns += self._point(name, values[:, index], flags[:, index], truths[:, index])
+        return pl.DataFrame(columns)
+
+    def _point(self, name: str, values: np.ndarray, flags: np.ndarray, truths: np.ndarray) -> list[pl.Series]:
+        flag, truth = pl.Series(f"{name}_flag", flags), pl.Series(f"{name}_truth", truths, nan_to_null=True)
+        self.unused -= {each.name for each, used in ((flag, flags.any()), (truth, truth.count())) if used}
+        return [pl.Series(name, values, nan_to_null=True), flag, truth]
