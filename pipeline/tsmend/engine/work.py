@@ -1,0 +1,137 @@
+"""The scan's output: points to publish, and the rows that the networks must turn into values.
+
+One set of buffers serves every partition, so that a wave spans them all. The scan stops when the next reading might
+not fit, which bounds memory whatever a batch holds.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tsmend.options import RepairOptions
+from tsmend.repairs import Method
+from tsmend.windows import layout
+from tsmend.windows.kernels import Record, Records, kernel
+from tsmend.windows.layout import RING, record
+from tsmend.windows.survey import SURVEY
+
+REPAIR, FILL, REVISION, SHADOW = range(4)
+"""Where a point goes."""
+SETTLED, LIVE, FINAL = range(3)
+"""Which network a point still needs."""
+OFF, MARK, REPLACE = range(3)
+ROOM = 8192
+
+POINT = record(
+    reading="i8",
+    time="i8",
+    anchor_time="i8",
+    raw="f8",
+    value="f8",  # until a network has run: the level that its output is added to
+    width="f8",  # half the interval
+    low="f8",
+    high="f8",
+    start="f8",  # the run's trusted ends, or NaN
+    end="f8",
+    row="i4",
+    channel="i4",
+    job="i4",
+    lane="i4",
+    wave="i4",
+    needs="u1",
+    route="u1",
+    reason="u1",
+    method="u1",
+)
+
+LANE = record(
+    part="i4",
+    row="i4",
+    channel="i4",
+    length="i4",
+    fresh="?",  # it starts from its window, and not from a carried state
+    kept="?",  # its last state is carried to the next batch
+    window=("f4", (layout.RECENT, layout.WINDOW_FEATURES)),
+)
+"""The points of one open run that are waiting for the generator."""
+
+CLUES = record(row="i4", channel="i4", time="i8", judge="i4", score="f4", clues=("f4", layout.MAX_CLUES))
+"""What a judge saw. Kept only for training."""
+
+DESK = record(
+    detect="i8",
+    max_gap="i8",
+    max_outage="i8",
+    horizon="i8",
+    fill_silence="?",
+    revise="?",
+    keep_clues="?",
+    shadow_every="i8",
+    shadow_count="i8",
+    margin="i8",  # the most that one reading can add to any buffer
+    part="i8",  # what the scan is at
+    reading="i8",
+    row="i8",
+    points="i8",  # how much of each buffer is in use
+    lanes="i8",
+    live="i8",
+    final="i8",
+    clues="i8",
+    at_end=("f4", layout.MAX_LIVE),  # scratch
+    seen=("f4", layout.MAX_FINAL),
+    hidden=("f4", layout.JUDGE_WIDTH + layout.JUDGE_WAIST),
+    cleared=("u1", RING),
+)
+
+
+class Work(NamedTuple):
+    desk: Record
+    found: Record
+    judges: Records
+    points: Records
+    lanes: Records
+    live: Records
+    final: Records
+    clues: Records
+
+
+def make_work(options: RepairOptions, channels: int, horizon: int, judges: Records) -> Work:
+    desk = np.zeros(1, DESK)[0]
+    desk["detect"] = ("off", "mark", "repair").index(options.detect)
+    for name in ("max_gap", "max_outage", "fill_silence", "revise", "shadow_every"):
+        desk[name] = getattr(options, name)
+    desk["horizon"], desk["margin"] = horizon, channels * (options.max_gap + 3 * RING)
+    size = ROOM + desk["margin"]
+    live, final = record(row=("f4", layout.MAX_LIVE)), record(row=("f4", layout.MAX_FINAL))
+    return Work(desk, np.zeros(1, SURVEY)[0], judges, *(np.zeros(size, t) for t in (POINT, LANE, live, final, CLUES)))
+
+
+def clear(work: Work) -> None:
+    for name in ("points", "lanes", "live", "final", "clues"):
+        work.desk[name] = 0
+
+
+@kernel
+def is_full(desk: Record) -> bool:
+    return bool(desk.points >= ROOM or desk.clues >= ROOM)
+
+
+@kernel
+def add_point(work: Work, c: int, time: int, raw: float, route: int, reason: int) -> Record:
+    """A point with no value yet."""
+    desk = work.desk
+    point = work.points[desk.points]
+    desk.points += 1
+    point.reading, point.row, point.channel, point.time, point.raw = desk.reading, desk.row, c, time, raw
+    point.route, point.reason, point.needs, point.method = route, reason, SETTLED, Method.NONE.value
+    point.value = point.start = point.end = math.nan
+    point.width, point.anchor_time = 0.0, layout.NEVER
+    return point
+
+
+@kernel
+def add_exact(work: Work, c: int, time: int, raw: float, value: float, route: int, reason: int, method: int) -> None:
+    """A point whose value is known, and so is neither rounded nor given an interval."""
+    point = add_point(work, c, time, raw, route, reason)
+    point.value, point.method = value, method

@@ -1,0 +1,161 @@
+"""Stretches of the history with faults injected, as streams for the engine's own scan.
+
+Training draws a bounded number of blocks at a time, so its cost does not grow with the history.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsmend.model.model import Model
+from tsmend.readings import Mark, Readings, marks_of
+from tsmend.training.faults import KINDS, TRAINED_KINDS, inject
+from tsmend.training.history import Series
+from tsmend.windows.layout import ANGLE, RING
+
+_ROWS = 768
+_COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.02  # shares of blocks with no past, and of runs that begin so
+_STRANGER = "\0"  # a sensor that the model has no traits of
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    readings: Readings
+    spread: NDArray[np.float64]  # (C,) the sensor's
+    times: NDArray[np.int64]  # (rows,) of the rows that are scored,
+    truth: NDArray[np.float64]  # (rows, C) their true values,
+    dirty: NDArray[np.float64]  # and their values in the stream
+
+    def rows_at(self, times: NDArray[np.int64], period: int) -> NDArray[np.int64]:
+        """The scored row in the same slot as each time, or -1."""
+        rows = np.minimum(np.searchsorted(self.times, times - period // 2), len(self.times) - 1)
+        exact = np.minimum(np.searchsorted(self.times, times), len(self.times) - 1)
+        rows = np.where(self.times[exact] == times, exact, rows)
+        return np.where(np.abs(self.times[rows] - times) <= period // 2, rows, -1)
+
+    def truth_at(self, times: NDArray[np.int64], channel: NDArray[np.int32], period: int) -> NDArray[np.float64]:
+        rows = self.rows_at(times, period)
+        return np.where(rows >= 0, self.truth[rows, channel], np.nan)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The training or the validation part: for each sensor, its first and last row."""
+
+    series: Series
+    model: Model
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def stretches(self, rows: int, rng: np.random.Generator, length: int = _ROWS) -> list[tuple[int, int, int]]:
+        """About `rows` rows, as (sensor, start, end). No row comes again until all have come."""
+        counts = -(-(self.ends - self.starts) // length)
+        sensors = np.repeat(np.arange(len(counts)), counts)
+        number = np.arange(len(sensors)) - (np.cumsum(counts) - counts)[sensors]
+        starts = self.starts[sensors] + (self.ends - self.starts)[sensors] * number // counts[sensors]
+        ends = self.starts[sensors] + (self.ends - self.starts)[sensors] * (number + 1) // counts[sensors]
+        order = np.concatenate([rng.permutation(len(sensors)) for _ in range(min(rows // max(len(self), 1) + 1, 64))])
+        order = order[: np.searchsorted(np.cumsum((ends - starts)[order]), rows) + 1]
+        return list(zip(sensors[order].tolist(), starts[order].tolist(), ends[order].tolist(), strict=True))
+
+    def spread(self, sensor: int) -> NDArray[np.float64]:
+        usual = self.model.facts["spread"]
+        spread: NDArray[np.float64] = np.maximum(self.model.traits["spread"][sensor], 0.05 * usual)
+        return np.where(self.model.traits["spread"][sensor] > 0, spread, usual)
+
+    def past(self, sensor: int, start: int) -> NDArray[np.int64]:
+        """The rows before `start` that the rings would hold: the short ring's, and one for each long cell."""
+        times, grid, first = self.series.times, self.model.frame.grid, int(self.series.bounds[sensor])
+        cells = np.arange(times[start] - grid["span"] - RING * grid["period"], times[start], grid["cell"])
+        rows = first + np.searchsorted(times[first:start], cells)
+        return np.union1d(rows[rows < start], np.arange(max(first, start - RING // 4), start))
+
+    def block(
+        self, sensor: int, past: NDArray[np.int64], rows: slice, dirty: NDArray[np.float64], marks: NDArray[np.uint8]
+    ) -> Block:
+        """`dirty` and `marks` cover the past and the rows. A row with no point at all is left out, as a gap."""
+        times = np.concatenate([self.series.times[past], self.series.times[rows]])
+        sent = np.flatnonzero((marks != Mark.ABSENT).any(axis=1))
+        names = [self.series.names[sensor]] * len(sent)
+        readings = Readings(names, times[sent], dirty[sent], marks[sent], None, sent > len(past))
+        return Block(readings, self.spread(sensor), times[len(past) :], self.series.values[rows], dirty[len(past) :])
+
+    def healthy(self, rows: int, rng: np.random.Generator) -> list[Block]:
+        blocks = []
+        for sensor, start, end in self.stretches(min(rows, len(self)), rng, 4 * _ROWS):
+            past = self.past(sensor, start)
+            values = np.concatenate([self.series.values[past], self.series.values[start:end]])
+            blocks.append(self.block(sensor, past, slice(start, end), values, _reported(values)))
+        return blocks
+
+    def faulty(
+        self,
+        rows: int,
+        rng: np.random.Generator,
+        *,
+        unflagged: float = 0.0,
+        varied: bool = True,
+        kinds: Sequence[str] = tuple(TRAINED_KINDS),
+    ) -> list[Block]:
+        """Blocks with faults, of which the share `unflagged` has no flags. `varied` adds the rarer situations."""
+        return [
+            self._faulty(*stretch, rng, rng.random() < unflagged, varied, kinds)
+            for stretch in self.stretches(rows, rng)
+        ]
+
+    def _faulty(
+        self,
+        sensor: int,
+        start: int,
+        end: int,
+        rng: np.random.Generator,
+        unflagged: bool,
+        varied: bool,
+        kinds: Sequence[str],
+    ) -> Block:
+        cold = varied and rng.random() < _COLD
+        past = self.past(sensor, start)[: 0 if cold else None]
+        truth = np.concatenate([self.series.values[past], self.series.values[start:end]])
+        rate = rng.uniform(0.05, 0.4) if varied else 0.2
+        dirty, flags, kind = inject(truth, self.spread(sensor), rate, rng, kinds)
+        dirty = _as_sent(dirty, flags, self.model)
+        begins = flags & (kind != np.roll(kind, 1, axis=0))
+        dice = rng.random(flags.shape) if varied else np.ones(flags.shape)
+        marks = marks_of(
+            dirty, None if unflagged else flags & ~(begins & (dice < _LATE_FLAG) & np.roll(flags, -1, axis=0))
+        )
+        marks[np.isnan(truth)] = Mark.ABSENT
+        marks[: len(past)][kind[: len(past)] > 0] = Mark.ABSENT
+        outage = (kind == KINDS.index("outage")).any(axis=1)
+        marks[outage & (np.cumsum(~outage) % 2 == 0)] = Mark.ABSENT  # every other outage is a gap
+        block = self.block(sensor, past, slice(start, end), dirty, marks)
+        sent = (marks != Mark.ABSENT).any(axis=1)
+        labelled = begins & (1 - dice < _LABELLED) & (marks == Mark.FLAGGED) & varied
+        names = [_STRANGER] * sent.sum() if cold and rng.random() < 0.5 else block.readings.sensors
+        old = block.readings
+        readings = Readings(
+            names, old.times, old.values, old.marks, np.where(labelled, truth, np.nan)[sent], old.fillable
+        )
+        return Block(readings, block.spread, block.times, block.truth, block.dirty)
+
+
+def _reported(values: NDArray[np.float64]) -> NDArray[np.uint8]:
+    return np.where(np.isnan(values), np.uint8(Mark.ABSENT), np.uint8(Mark.GOOD))
+
+
+def _as_sent(dirty: NDArray[np.float64], flags: NDArray[np.bool_], model: Model) -> NDArray[np.float64]:
+    """A faulty angle still lies within its turn."""
+    turned = model.facts["floor"].clip(-180, 0)
+    return np.where(flags & (model.facts["kind"] == ANGLE), turned + (dirty - turned) % 360, dirty)
+
+
+def split(series: Series, model: Model, validation: float) -> tuple[Part, Part]:
+    """Each sensor's rows in time order: the training part, then the validation part."""
+    starts, ends = series.bounds[:-1], series.bounds[1:]
+    middles = ends - np.ceil((ends - starts) * validation).astype(np.int64)
+    return Part(series, model, starts, middles), Part(series, model, middles, ends)

@@ -1,0 +1,117 @@
+"""Finds the faults in a history that nobody flagged, so that training does not learn them.
+
+It looks both ways in time and takes only the plain cases. The detector, trained on what is left, finds the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tsmend.readings import HOUR
+from tsmend.training.history import Series
+from tsmend.windows.layout import REACH
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_JUMP = 8.0  # times the usual surprise, nearby and overall
+_DWARF = 2.0  # times the surprise that one in a hundred of the other points passes
+_LONGEST_BURST = 24
+_LASTING = 12 * HOUR
+
+
+class Dirt(NamedTuple):
+    codes: list[float]  # repeated values far from all others
+    coded: Mask
+    astray: Mask  # a level far out of range that lasts
+    bursts: Mask  # a jump that soon returns
+
+    @property
+    def points(self) -> Mask:
+        return self.coded | self.astray | self.bursts
+
+
+def find_dirt(series: Series, channel: int) -> Dirt:
+    column = series.values[:, channel]
+    codes = _likely_codes(column[np.isfinite(column)])
+    coded = np.isin(column, codes)
+    astray, bursts, lasting = np.zeros_like(coded), np.zeros_like(coded), False
+    for sensor in series.sensors():
+        rows = sensor.start + np.flatnonzero(np.isfinite(column[sensor]) & ~coded[sensor])
+        astray[rows], lasted = _excursions(column[rows], series.times[rows])
+        lasting |= lasted
+    astray &= lasting  # only a channel that is seen to fail this way loses its shorter excursions too
+    rows = np.flatnonzero(np.isfinite(column) & ~coded & ~astray)
+    bursts[rows] = _bursts(column[rows], np.cumsum(np.where(series.steps, series.steps, REACH))[rows])
+    return Dirt(codes, coded, astray, bursts)
+
+
+def _likely_codes(values: Array) -> list[float]:
+    """Values at either end of the range that repeat, and lie apart from all the rest."""
+    distinct, counts = np.unique(values, return_counts=True)
+    codes = []
+    for _ in range(3):
+        if len(distinct) < 8:
+            break
+        low, high = np.quantile(distinct[1:-1], [0.25, 0.75])
+        apart = np.array([distinct[1] - distinct[0], distinct[-1] - distinct[-2]])
+        far = (apart > 3 * (high - low)) | (
+            np.array([distinct[0] < 0 <= distinct[1], False]) & (apart > 20 * np.median(np.diff(distinct)))
+        )
+        ends = np.array([0, len(distinct) - 1])[far & (counts[[0, -1]] >= 3) & (distinct[[0, -1]] != 0)]
+        codes += distinct[ends].tolist()
+        distinct, counts = np.delete(distinct, ends), np.delete(counts, ends)
+    return codes
+
+
+def _excursions(values: Array, times: NDArray[np.int64]) -> tuple[Mask, bool]:
+    """Stretches that go far out of the sensor's usual range, and whether one goes very far and stays there."""
+    found, lasted = np.zeros(len(values), np.bool_), False
+    early = values[: 2 * len(values) // 3]  # a sensor that fails for good would widen its own range
+    low, high = np.quantile(early, [0.1, 0.9]) if len(early) > 2 * REACH else (0, 0)
+    if high == low:
+        return found, lasted
+    beyond = np.maximum(low - values, values - high) / (high - low)
+    edges = np.flatnonzero(np.diff(beyond > 0.5, prepend=False, append=False)).reshape(-1, 2)
+    for start, end in edges[np.maximum.reduceat(beyond, edges[:, 0]) > 2].tolist():
+        far, found[start:end] = times[start:end][beyond[start:end] > 5], True
+        lasted |= bool(len(far) > REACH and far[-1] - far[0] >= _LASTING)
+    return found, lasted
+
+
+def _bursts(values: Array, slots: NDArray[np.int64]) -> Mask:
+    """Jumps that return, and that dwarf what the rest of the channel does. Sun between clouds does not."""
+    if len(values) < 2 * _LONGEST_BURST:
+        return np.zeros(len(values), np.bool_)
+    apart = np.diff(slots)
+    pace = pl.Series(np.diff(values) / apart).rolling_median(15, center=True, min_samples=1).to_numpy()
+    surprise = np.diff(values) - pace * np.minimum(apart, 4)
+    size = np.abs(surprise) / np.sqrt(apart)
+    nearby = pl.Series(size).rolling_quantile(0.6, window_size=31, center=True, min_samples=1).to_numpy()
+    moves = size[np.diff(values) != 0]
+    floor = _JUMP * np.median(moves) if len(moves) else np.inf
+    for _ in range(4):
+        found = _returning(np.flatnonzero(size > np.maximum(_JUMP * nearby, floor)).tolist(), surprise, slots)
+        rest = size[~found[1:] & ~found[:-1]]
+        floor = max(floor, _DWARF * np.quantile(rest, 0.99))
+    return found
+
+
+def _returning(jumps: list[int], surprise: Array, slots: NDArray[np.int64]) -> Mask:
+    """The points between a jump and the later ones that undo it."""
+    found, done = np.zeros(len(slots), np.bool_), -1
+    for number, first in enumerate(jumps):
+        if first <= done:
+            continue
+        away = furthest = surprise[first]
+        for last in jumps[number + 1 : number + _LONGEST_BURST]:
+            if slots[last] - slots[first] > _LONGEST_BURST:
+                break
+            away += surprise[last]
+            if abs(away) < 0.3 * abs(furthest):
+                found[first + 1 : last + 1], done = True, last
+                break
+            furthest = max(furthest, away, key=abs)
+    return found

@@ -1,0 +1,64 @@
+"""The two sets of defaults, and how a user's options change them."""
+
+from dataclasses import dataclass, replace
+
+from tsmend.options import Critic, Scaling, TrainOptions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    grus: tuple[int, ...]
+    dense: tuple[int, ...]  # all but the last layer, which weighs the terms
+    dropout: float
+    steps: int
+    batch: int  # points in a step
+    learning_rate: float
+    anneal: bool
+    decay: float  # decoupled, on all weights
+    gru_l2: float
+    scaling: Scaling
+    critic: Critic
+    at_reward: bool
+    wmse: bool
+    blend: bool  # with the simple methods, where validation shows that they help
+
+
+RECIPES = {
+    "default": Recipe(
+        grus=(48, 48),
+        dense=(64,),
+        dropout=0.0,
+        steps=3000,
+        batch=1024,
+        learning_rate=3e-3,
+        anneal=True,
+        decay=0.05,
+        gru_l2=0.0,
+        scaling="zscore",
+        critic="none",
+        at_reward=True,
+        wmse=False,
+        blend=True,
+    ),
+    "paper": Recipe(
+        grus=(8, 256, 128),
+        dense=(128, 64),
+        dropout=0.2,
+        steps=3000,
+        batch=640,  # 128 runs of the mean length
+        learning_rate=1e-3,
+        anneal=False,
+        decay=0.0,
+        gru_l2=1e-3,
+        scaling="minmax",
+        critic="wgan",
+        at_reward=True,
+        wmse=True,
+        blend=False,
+    ),
+}
+
+
+def recipe_for(options: TrainOptions) -> Recipe:
+    chosen = {name: getattr(options, name) for name in ("steps", "scaling", "critic", "at_reward", "wmse")}
+    return replace(RECIPES[options.recipe], **{name: value for name, value in chosen.items() if value is not None})

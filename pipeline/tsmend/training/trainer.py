@@ -1,0 +1,254 @@
+"""Trains a model on a history.
+
+Every random choice follows from the seed and the epoch, so a run that resumes ends as an unbroken one would.
+"""
+
+import copy
+import hashlib
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tsmend.engine.engine import Scanner
+from tsmend.engine.waves import choose_device
+from tsmend.errors import InputError
+from tsmend.model.model import Model
+from tsmend.model.networks import Generator, Reviser
+from tsmend.options import RepairOptions, TrainOptions
+from tsmend.readings import Readings
+from tsmend.rules import Rule
+from tsmend.training import checkpoint as checkpoints
+from tsmend.training.blocks import Part, split
+from tsmend.training.calibration import calibrate, fit_long_runs, fit_regression
+from tsmend.training.detector import fit_detector, set_thresholds
+from tsmend.training.history import infer_period
+from tsmend.training.learner import Learner
+from tsmend.training.preparation import prepare
+from tsmend.training.recipes import RECIPES, recipe_for
+from tsmend.training.samples import Samples, Targets, collect
+from tsmend.windows.layout import RAW_TERMS
+
+OnProgress = Callable[[int, int, float], None]
+
+_EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
+_VALIDATIONS = 12
+_SETUP, _EPOCH = range(2)
+
+
+class Report(NamedTuple):
+    findings: list[str]
+    comparison: list[dict[str, str | float]]
+    curves: dict[str, list[tuple[int, float]]]
+    steps: int
+
+
+class Trained(NamedTuple):
+    model: Model
+    report: Report
+
+
+@dataclass
+class _Clock:
+    """The time budget. A part of it is kept back for calibration."""
+
+    seconds: float
+    began: float
+
+    def used(self) -> float:
+        return (time.monotonic() - self.began) / (0.9 * self.seconds)
+
+
+@contextmanager
+def _private_torch(seed: int) -> Iterator[None]:
+    """The networks are small: one thread is as fast as several, and gives the same weights on any machine size."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def fit(
+    readings: Readings,
+    channels: Sequence[str],
+    options: TrainOptions | None = None,
+    *,
+    period: int | None = None,
+    rules: Sequence[Rule] | None = None,
+    timezone: str = "UTC",
+    mapping: dict[str, Any] | None = None,
+    checkpoint: Path | None = None,
+    progress: OnProgress | None = None,
+) -> Trained:
+    """`checkpoint` is resumed from if it belongs to this same run, and is removed at the end."""
+    options = options or TrainOptions()
+    clock, device = _Clock(60 * (options.max_minutes or math.inf), time.monotonic()), choose_device(options.device)
+    if not len(readings) or not channels:
+        raise InputError("the history has no readings")
+    with _private_torch(options.seed):
+        rules = rules or [Rule()] * len(channels)
+        prepared = prepare(
+            readings, channels, options, period or infer_period(readings), rules, timezone, mapping or {}
+        )
+        model, findings, recipe = prepared.model, prepared.findings, recipe_for(options)
+        key = hashlib.sha256(f"{model.id}{options}".encode() + prepared.series.values.tobytes()).hexdigest()
+        training, validation = split(prepared.series, model, options.validation)
+        rng = np.random.default_rng([options.seed, _SETUP])
+        effort = min(1.0, max(recipe.steps / RECIPES["default"].steps, 0.1), max(clock.seconds / 300, 0.1))
+        _fit_linear_models(training, rng, effort)
+        fit_detector(training, rng, effort, lambda: clock.used() > 0.3)
+        whole = Part(prepared.healthy, model, training.starts, validation.ends)
+        findings.append(f"The detector marks {set_thresholds(whole, validation, rng, effort):.2%} of the rest.")
+        fit_long_runs(validation, rng)
+        held_out = _draw(validation, effort**0.5 * _VALIDATION_POINTS, rng, varied=False) or _must_draw(training, rng)
+        learner = Learner(model.networks, recipe, options.own_outputs, device, held_out)
+        run = _Run(learner, training, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
+        findings += run.finish()
+        comparison = _calibrate(model, learner)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    return Trained(model, Report(findings, comparison, run.progress.curves, run.progress.step))
+
+
+def _draw(
+    part: Part, points: float, rng: np.random.Generator, *, varied: bool = True, detect: bool = True
+) -> Samples | None:
+    """Fresh samples, or None if the part is too short to give any."""
+    scanner = Scanner(part.model, RepairOptions(detect="mark" if detect else "off"))
+    blocks = part.faulty(int(points) // len(part.model.channels) + 1, rng, varied=varied)
+    samples = collect(scanner, blocks) if blocks else None
+    return samples if samples and len(samples.lengths) and len(samples.final.rows) else None
+
+
+def _must_draw(part: Part, rng: np.random.Generator, points: float = _EPOCH_POINTS, detect: bool = True) -> Samples:
+    for _ in range(8):
+        if samples := _draw(part, points, rng, detect=detect):
+            return samples
+    raise InputError("too little history: no sensor has enough trusted readings close together to learn from")
+
+
+def _fit_linear_models(training: Part, rng: np.random.Generator, effort: float) -> None:
+    networks, samples = training.model.networks, _must_draw(training, rng, effort**0.5 * 1.5 * _EPOCH_POINTS, False)
+    fit_regression(networks.generator, samples.live)
+    fit_regression(networks.reviser, samples.final)
+    training.model.facts["regression"][:, :, RAW_TERMS : networks.generator.sizes.terms] = (
+        networks.generator.weigher.regression
+    )
+
+
+class _Run:
+    """The loop of epochs. Each draws fresh faults, and ends with a checkpoint."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        training: Part,
+        seed: int,
+        clock: _Clock,
+        key: str,
+        path: Path | None,
+        report: OnProgress,
+    ) -> None:
+        self.learner, self.training, self.seed, self.clock, self.path, self.report = (
+            learner,
+            training,
+            seed,
+            clock,
+            path,
+            report,
+        )
+        self.best = copy.deepcopy(learner.networks)
+        self.progress = (path and checkpoints.resume(path, learner, self.best, key)) or checkpoints.Progress(key)
+        self._clock_start = min(clock.used(), 0.9)
+        clock.began -= self.progress.seconds
+
+    def _done(self) -> float:
+        by_time = (self.clock.used() - self._clock_start) / (1 - self._clock_start)
+        return max(self.progress.step / self.learner.recipe.steps, by_time)
+
+    def finish(self) -> list[str]:
+        """Trains to the end, and leaves the best weights in the networks."""
+        progress, steps = self.progress, self.learner.recipe.steps
+        findings = [f"Resumed from the checkpoint at step {progress.step:,}."] if progress.step else []
+        if not progress.step:
+            self._validate()
+        while self._done() < 1:
+            before, began = progress.step, time.monotonic()
+            if not self._epoch():
+                findings.append(
+                    f"The loss diverged at step {progress.step:,}; the model is the best checkpoint before it."
+                )
+                break
+            if (
+                self._done() >= 1
+                or progress.step * _VALIDATIONS // steps > before * _VALIDATIONS // steps
+                or self.clock.seconds < math.inf
+            ):
+                self._validate()
+            progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + time.monotonic() - began
+            if self.path:
+                checkpoints.save(self.path, self.learner, self.best, progress)
+            self.report(progress.step, steps, progress.best_errors[0])
+        else:
+            if progress.step < steps:
+                findings.append(f"The time budget ended training after {progress.step:,} of {steps:,} steps.")
+        self.learner.networks.load_state_dict(self.best.state_dict())
+        return findings
+
+    def _epoch(self) -> bool:
+        """False if the loss diverged."""
+        progress, recipe = self.progress, self.learner.recipe
+        rng = np.random.default_rng([self.seed, _EPOCH, progress.epoch])
+        torch.manual_seed(int(rng.integers(2**62)))
+        samples = _must_draw(self.training, rng, min(_EPOCH_POINTS, 6 * recipe.batch * recipe.steps))
+        losses = defaultdict(list)
+        for batch in samples.batches(recipe.batch, rng):
+            chosen = rng.integers(len(samples.final.rows), size=recipe.batch // 2)
+            for name, loss in self.learner.step(samples, batch, chosen, min(self._done(), 1)).items():
+                if not math.isfinite(loss):
+                    return False
+                losses[name].append(loss)
+            progress.step += 1
+            if self._done() >= 1:
+                break
+        for name, values in losses.items():
+            progress.curves.setdefault(name, []).append((progress.step, float(np.mean(values))))
+        return True
+
+    def _validate(self) -> None:
+        """The generator and the reviser each keep their own best weights."""
+        progress, pairs = self.progress, zip(self.learner.networks.children(), self.best.children(), strict=True)
+        for which, (error, (network, best)) in enumerate(zip(self.learner.validate(), pairs, strict=True)):
+            if math.isfinite(error):
+                progress.curves.setdefault(("validation", "final validation")[which], []).append((progress.step, error))
+            if error < progress.best_errors[which]:
+                progress.best_errors[which] = error
+                best.load_state_dict(network.state_dict())
+
+
+def _calibrate(model: Model, learner: Learner) -> list[dict[str, str | float]]:
+    guesses, table = learner.guesses(), list[dict[str, str | float]]()
+    networks = model.networks.cpu()
+    modes: tuple[tuple[str, Generator | Reviser, Targets], ...] = (
+        ("live", networks.generator, learner.live.points),
+        ("final", networks.reviser, learner.final),
+    )
+    for (mode, network, points), guess in zip(modes, guesses, strict=True):
+        on_cpu = type(points)(*(column.cpu() for column in points)), type(guess)(*(column.cpu() for column in guess))
+        for name, errors in zip(
+            model.channels, calibrate(network, *on_cpu, model.facts, learner.recipe.blend), strict=True
+        ):
+            titles = ("hold or interpolate", "linear model", "network", "blend in use")
+            table.append({"channel": name, "repair": mode} | dict(zip(titles, map(float, errors), strict=True)))
+    return table
