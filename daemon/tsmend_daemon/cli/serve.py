@@ -1,0 +1,22 @@
+"""`tsmend serve`."""
+
+import asyncio
+import signal
+import sys
+
+from tsmend_daemon.cli.flags import takes_settings
+from tsmend_daemon.settings import ServeSettings
+
+
+@takes_settings(ServeSettings)
+def serve(*, settings: ServeSettings) -> None:
+    """Repair a Kafka topic as it flows. SIGHUP loads the model again, and SIGTERM stops cleanly."""
+    # Until the model is warm there is nothing to reload, and nothing to finish.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
+    from tsmend_daemon.logs import start_logging
+    from tsmend_daemon.serving.daemon import run
+
+    start_logging(settings.log_format, settings.log_level)
+    asyncio.run(run(settings))

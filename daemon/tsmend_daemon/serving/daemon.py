@@ -1,0 +1,139 @@
+"""The daemon's work loop. Signals set flags, and the loop acts on them."""
+
+import asyncio
+import gc
+import logging
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from aiokafka.errors import KafkaError
+
+from tsmend.errors import ModelError
+from tsmend_daemon.connection import explained
+from tsmend_daemon.health import Health, listening
+from tsmend_daemon.metrics import Metrics
+from tsmend_daemon.serving.crew import Crew
+from tsmend_daemon.serving.loading import Loaded
+from tsmend_daemon.serving.stepping import Stepper
+from tsmend_daemon.serving.worker import AWAY
+from tsmend_daemon.settings import ServeSettings
+
+_TURN = 0.2
+_TIDY_EVERY = 10
+
+log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """Ends the daemon's remaining tasks."""
+
+
+class Daemon:
+    def __init__(self, settings: ServeSettings, health: Health, stepper: Stepper) -> None:
+        self._settings = settings
+        self._health = health
+        self._stepper = stepper
+        self._stop_asked = False
+        self._reload_asked = False
+        self._obstacle: str | None = AWAY
+
+    def ask_to_stop(self) -> None:
+        self._stop_asked = True
+
+    def ask_to_reload(self) -> None:
+        self._reload_asked = True
+
+    async def run(self) -> None:
+        """Returns after a clean stop, and raises the first error that the daemon cannot get past."""
+        tasks = asyncio.TaskGroup()
+        crew = Crew(self._settings, self._stepper, self._health.metrics, tasks)
+        self._announce("loaded the model")
+        self._health.started()
+        try:
+            async with tasks:
+                tasks.create_task(self._stepper.run())
+                following = tasks.create_task(crew.run())
+                await self._work(crew, tasks)
+                self._health.stopping()
+                following.cancel()
+                await crew.finish()
+                raise _Stopped
+        except ExceptionGroup as errors:
+            if faults := [error for error in errors.exceptions if not isinstance(error, _Stopped)]:
+                with explained():
+                    raise faults[0] from None
+        finally:
+            await crew.close()
+        log.info("stopped")
+
+    async def _work(self, crew: Crew, tasks: asyncio.TaskGroup) -> None:
+        """Each turn passes through the engine's thread, so the watchdog starves if either it or the loop hangs."""
+        reloading: asyncio.Task[None] | None = None
+        tidy_at = 0.0
+        while not self._stop_asked:
+            now = await self._stepper.call(time.monotonic)
+            self._health.beat()
+            self._report(crew.obstacle)
+            if self._reload_asked and (reloading is None or reloading.done()):
+                self._reload_asked = False
+                reloading = tasks.create_task(self._reload())
+            if now >= tidy_at:
+                tidy_at = now + _TIDY_EVERY
+                crew.tidy()
+                gc.collect()
+            await asyncio.sleep(_TURN)
+
+    def _report(self, obstacle: str | None) -> None:
+        if obstacle != self._obstacle:
+            log.log(logging.WARNING if obstacle == AWAY else logging.INFO, obstacle or "repairing")
+        self._obstacle = obstacle
+        self._health.waiting(obstacle)
+
+    async def _reload(self) -> None:
+        """The old model goes on working while the new one warms. Each state changes hands at its next step."""
+        with self._health.reloading():
+            try:
+                loaded = await asyncio.to_thread(Loaded.load, self._settings)
+                if loaded.model.state_key != self._stepper.loaded.model.state_key:
+                    raise ModelError("its channels, period or windows differ, so it needs a restart")
+            except Exception as error:
+                log.error("refused the new model, and kept the old: %s", error, extra={"path": self._settings.model})
+                self._health.metrics.reloaded(ok=False)
+            else:
+                self._stepper.loaded = loaded
+                self._announce("loaded the new model")
+                self._health.metrics.reloaded(ok=True)
+
+    def _announce(self, event: str) -> None:
+        facts = {"id": self._stepper.loaded.model.id, "device": self._stepper.loaded.engine.device}
+        self._health.metrics.model.info(facts)
+        log.info(event, extra=facts)
+
+
+def _stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A discarded producer's requests fail with nobody waiting. Its worker has already said why."""
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
+
+
+async def run(settings: ServeSettings) -> None:
+    health = Health(Metrics())
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_stray)
+    logging.getLogger("aiokafka").setLevel(logging.WARNING if settings.log_level == "debug" else logging.CRITICAL)
+    torch.set_num_threads(1)
+    with ThreadPoolExecutor(1, "engine") as thread:
+        daemon = Daemon(
+            settings, health, Stepper(thread.submit(Loaded.load, settings).result(), thread, health.metrics)
+        )
+        loop.add_signal_handler(signal.SIGTERM, daemon.ask_to_stop)
+        loop.add_signal_handler(signal.SIGINT, daemon.ask_to_stop)
+        loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
+        # Records hold no cycles. Collecting by count would scan them over and over, so the loop collects by time.
+        gc.freeze()
+        gc.disable()
+        with listening(health, settings.metrics_host, settings.metrics_port):
+            await daemon.run()

@@ -1,0 +1,182 @@
+"""The engine's thread. Whatever partitions are waiting go through one `engine.step` together.
+
+Engines, codecs and states are touched on this thread alone.
+"""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tsmend.engine.engine import Engine
+from tsmend.engine.state import State
+from tsmend.errors import TsmendError
+from tsmend.repairs import Result
+from tsmend_daemon.codecs.codec import Codec
+from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
+from tsmend_daemon.metrics import Metrics
+from tsmend_daemon.serving.commits import Mark, Trail
+from tsmend_daemon.serving.fetching import offset_of
+from tsmend_daemon.serving.loading import Loaded
+
+_STEP_RECORDS = 1 << 16
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """The output of one partition's records from `start` on."""
+
+    start: int
+    decoded: Decoded
+    result: Result
+    encoded: Encoded
+    codec: Codec
+
+    def divert(self, offset: int, topic: str) -> Message:
+        """The input record at this offset, as a rejection, since `topic` will not take what was made of it."""
+        records = self.decoded.records
+        record = records[bisect_left(records, offset, key=offset_of)]
+        return self.codec.reject(record, Cause.SIZE, f"too large for {topic}, or has no key and that is compacted")
+
+
+@dataclass(slots=True)
+class Progress:
+    """What the engine knows of one partition, having read all that lies before `offset`."""
+
+    engine: Engine
+    state: State
+    offset: int
+    lineage: str
+    trail: Trail
+    unsent: Work | None = None  # the last step's output, until it is known to be committed
+    evicted: int = 0
+
+    def move_to(self, offset: int) -> int:
+        """Notes that the state has come this far. Returns how many sensors it dropped on the way."""
+        state, self.offset = self.state, offset
+        if (now := state.stream_time) is not None:
+            self.trail.extend(Mark(offset, now, int(state.stream["run"][0])), self.engine.horizon)
+        evicted, self.evicted = state.evicted - self.evicted, state.evicted
+        return evicted
+
+
+@dataclass(slots=True)
+class _Job:
+    progress: Progress
+    records: Sequence[Record]
+    after: int  # the offset that follows the records
+    most_fills: int
+    live: bool
+
+
+class Stepper:
+    def __init__(self, loaded: Loaded, thread: Executor, metrics: Metrics) -> None:
+        self.loaded = loaded  # may be replaced at any time by one with the same state key
+        self._thread = thread
+        self._metrics = metrics
+        self.partitions = 1  # of the input topic
+        self._waiting: deque[tuple[_Job, asyncio.Future[None]]] = deque()
+        self._called = asyncio.Event()
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def fresh(self, offset: int, lineage: str) -> Progress:
+        engine = self.loaded.engine
+        return Progress(engine, await self.call(engine.new_state), offset, lineage, Trail(offset))
+
+    async def restored(
+        self, arrays: dict[str, Any], meta: Mapping[str, str], offset: int, lineage: str, trail: Trail
+    ) -> Progress:
+        engine = self.loaded.engine
+        return Progress(engine, await self.call(engine.restore, arrays, meta), offset, lineage, trail)
+
+    async def median_time(self, records: Sequence[Record]) -> float | None:
+        times = (await self.call(self._decode, self.loaded, records)).readings.times
+        return float(np.median(times)) if len(times) else None
+
+    async def advance(
+        self, progress: Progress, records: Sequence[Record], after: int, most_fills: int, *, live: bool
+    ) -> None:
+        """Moves `progress` over the records, or over as many as bring `most_fills`. A live step leaves `unsent`."""
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append((_Job(progress, records, after, most_fills, live), done))
+        self._called.set()
+        await done
+
+    async def run(self) -> None:
+        while await self._called.wait():
+            self._called.clear()
+            while self._waiting:
+                jobs, futures = zip(*self._gather(), strict=True)
+                for future, error in zip(futures, await self.call(self._step, self.loaded, jobs), strict=True):
+                    _settle(future, error)
+                del jobs
+
+    def _gather(self) -> list[tuple[_Job, asyncio.Future[None]]]:
+        taken, records = [], 0
+        while self._waiting and records < _STEP_RECORDS:
+            taken.append(self._waiting.popleft())
+            records += len(taken[-1][0].records)
+        return taken
+
+    def _step(self, loaded: Loaded, jobs: Sequence[_Job]) -> list[TsmendError | None]:
+        """A job that cannot be decoded just now gets an error, and its state stays as it was."""
+        errors: list[TsmendError | None] = [None] * len(jobs)
+        ready = []
+        for number, job in enumerate(jobs):
+            try:
+                ready.append((job, self._admit(loaded, job)))
+            except TsmendError as error:
+                errors[number] = error
+        engine, failures = loaded.engine, loaded.engine.device_failures
+        if live := [(job, decoded) for job, decoded in ready if job.live]:
+            self._repair(loaded, live)
+        for job, decoded in ready:
+            if not job.live:
+                engine.absorb(job.progress.state, decoded.readings)
+            self._metrics.evicted.inc(job.progress.move_to(job.after) * job.live)
+        self._metrics.device_failures.inc(engine.device_failures - failures)
+        return errors
+
+    def _decode(self, loaded: Loaded, records: Sequence[Record]) -> Decoded:
+        return loaded.codec.decode(records, partitions=self.partitions)
+
+    def _admit(self, loaded: Loaded, job: _Job) -> Decoded:
+        """Decodes the job's records, and leaves the rest for later where they would bring too many fills."""
+        if job.progress.engine is not loaded.engine:
+            loaded.engine.adopt(job.progress.state)
+            job.progress.engine = loaded.engine
+        decoded = self._decode(loaded, job.records)
+        fills = np.cumsum(loaded.engine.fills_ahead(job.progress.state, decoded.readings))
+        if len(fills) and fills[-1] > job.most_fills:
+            count = decoded.positions[np.searchsorted(fills, job.most_fills)] + 1
+            if count < len(job.records):
+                job.after = job.records[count].offset
+                return self._decode(loaded, job.records[:count])
+        return decoded
+
+    def _repair(self, loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> None:
+        began = time.perf_counter()
+        results = loaded.engine.step([(job.progress.state, decoded.readings) for job, decoded in jobs])
+        self._metrics.inference.observe(time.perf_counter() - began)
+        for (job, decoded), result in zip(jobs, results, strict=True):
+            encoded = loaded.codec.encode(decoded, result)
+            job.progress.unsent = Work(job.progress.offset, decoded, result, encoded, loaded.codec)
+
+
+def _settle(future: asyncio.Future[None], error: Exception | None) -> None:
+    if future.cancelled():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(None)

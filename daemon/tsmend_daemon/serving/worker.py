@@ -1,0 +1,212 @@
+"""One partition's life: fence, restore, then read, repair and commit in turn.
+
+A partition has one step's output in hand at most. That is all the back-pressure there is, and between steps
+its state is exactly that of the committed offset. After any failure it starts again from the fence.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from aiokafka import errors
+from msgspec.structs import replace
+
+from tsmend_daemon.codecs.registry import RegistryDown
+from tsmend_daemon.connection import REFUSALS
+from tsmend_daemon.serving.commits import Commit, Metadata
+from tsmend_daemon.serving.fetching import Feed
+from tsmend_daemon.serving.resuming import Shared, resume
+from tsmend_daemon.serving.stepping import Progress
+from tsmend_daemon.serving.topics import Topic
+from tsmend_daemon.serving.writing import Writer
+
+AWAY = "waiting for the broker"
+
+_IN_HAND = 1 << 18  # records that all of a daemon's partitions together may have in hand
+_LEAST_CHUNK = 1024
+_BACKOFF = (0.05, 5.0)
+# aiokafka asserts, or calls an operation illegal, when its producer has failed in the background.
+_PASSING = (errors.KafkaError, errors.IllegalOperation, AssertionError, OSError, RegistryDown)
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, shared: Shared, partition: int, topics: Callable[[int], Awaitable[Mapping[str, Topic]]]) -> None:
+        self.partition = partition
+        self.committed: int | None = None
+        self.obstacle: str | None = "restoring"
+        self._shared = shared
+        self._topics = topics
+        self._progress: Progress | None = None
+        self._busy = asyncio.Lock()  # held from a step to its commit
+        self._task: asyncio.Task[None] | None = None
+        self._backoff = _BACKOFF[0]
+        self._chunk = shared.settings.commit_messages
+        self._snapshot_due = self._next_snapshot()
+        self._saved: int | None = None
+
+    def start(self, tasks: asyncio.TaskGroup) -> None:
+        if self._task is None:
+            self._task = tasks.create_task(self._run())
+
+    async def stop(self) -> None:
+        """Lets a commit under way finish, for up to `stop_timeout`. The state is kept."""
+        if (task := self._task) is None:
+            return
+        try:
+            async with asyncio.timeout(self._shared.settings.stop_timeout), self._busy:
+                task.cancel()
+        except TimeoutError:
+            log.warning("stopped before the last commit was answered", extra={"partition": self.partition})
+            task.cancel()
+        await asyncio.wait([task])
+        self._task = None
+
+    async def save(self) -> None:
+        progress = self._progress
+        if progress and not progress.unsent and progress.offset != self._saved:
+            self._saved, self._snapshot_due = progress.offset, self._next_snapshot()
+            await self._shared.snapshots.save(self.partition, progress)
+
+    def _next_snapshot(self) -> float:
+        return time.monotonic() + self._shared.settings.snapshot_interval * random.uniform(0.75, 1)
+
+    async def _run(self) -> None:
+        writer = None
+        while True:
+            try:
+                await self._shared.group.confirm(self.partition)
+                writer = writer or await self._new_writer()
+                async with writer.fenced():
+                    await self._repair(writer, *await self._restore(writer))
+            except REFUSALS:
+                raise
+            except _PASSING as error:
+                await self._back_off(error)
+
+    async def _new_writer(self) -> Writer:
+        topics = await self._topics(self.partition)
+        return Writer(self._shared.settings, self.partition, topics, self._shared.group.consumer.commit)
+
+    async def _back_off(self, error: Exception) -> None:
+        self.obstacle = AWAY
+        cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+        where = {"topic": self._shared.settings.input_topic, "partition": self.partition, "offset": self.committed}
+        log.warning("starting again from the committed offset: %s", cause, extra=where)
+        await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
+        self._backoff = min(2 * self._backoff, _BACKOFF[1])
+
+    async def _restore(self, writer: Writer) -> tuple[Progress, Metadata]:
+        """The state at the committed offset: from memory, else from a snapshot, and from the log for the rest."""
+        shared, partition = self._shared, self.partition
+        commit = await self._settle(writer)
+        start = (await shared.group.starts([partition]))[partition]
+        offset, metadata = await resume(shared, writer, partition, commit, start)
+        self.committed, self.obstacle, began = offset, "restoring", time.monotonic()
+        progress, source = await self._nearest(metadata, start, offset)
+        if progress.offset < start:
+            if start <= offset and (commit is None or commit.offset > progress.offset):
+                short = "retention has removed %d offsets of history: repairs will be rougher until it is rebuilt"
+                log.warning(short, start - progress.offset, extra={"partition": partition})
+            progress.offset = start
+        replayed = offset - progress.offset
+        await self._replay(progress, offset)
+        facts = {
+            "offset": offset,
+            "source": source,
+            "replayed": replayed,
+            "seconds": round(time.monotonic() - began, 3),
+        }
+        log.info("restored", extra={"partition": partition, **facts})
+        return progress, metadata
+
+    async def _settle(self, writer: Writer) -> Commit | None:
+        """Reads the commit. Output in hand is sent again if the commit before it is still the last."""
+        commit = (await writer.commits([self.partition])).get(self.partition)
+        progress = self._progress
+        if not (progress and progress.unsent):
+            return commit
+        if not (commit and commit.metadata and commit.metadata.lineage == progress.lineage):
+            self._progress = None
+        elif commit.offset == progress.unsent.start:
+            async with self._busy:
+                return await self._commit(writer, progress, commit.metadata)
+        elif commit.offset == progress.offset:
+            self._shared.tally.add(self.partition, progress.unsent, ())
+        progress.unsent = None
+        return commit
+
+    async def _nearest(self, metadata: Metadata, start: int, offset: int) -> tuple[Progress, str]:
+        held, self._progress = self._progress, None
+        if held and held.lineage == metadata.lineage and metadata.replay <= held.offset <= offset:
+            self._progress, source = held, "memory"
+        elif saved := await self._shared.snapshots.load(self.partition, metadata.lineage, metadata.replay, offset):
+            self._progress, self._saved, source = saved, saved.offset, "snapshot"
+        else:
+            self._progress, source = await self._shared.stepper.fresh(metadata.replay, metadata.lineage), "log"
+        return self._progress, source
+
+    async def _replay(self, progress: Progress, offset: int) -> None:
+        remaining = self._shared.metrics.restore_remaining.labels(self.partition)
+        remaining.set(offset - progress.offset)
+        if progress.offset < offset:
+            with self._shared.fetcher.feed(self.partition, progress.offset) as feed:
+                while progress.offset < offset:
+                    await feed.wait()
+                    async with self._busy:
+                        await self._advance(progress, feed, before=offset)
+                        await self._keep()
+                    remaining.set(offset - progress.offset)
+
+    async def _repair(self, writer: Writer, progress: Progress, metadata: Metadata) -> None:
+        """Returns when the producer is due to be replaced."""
+        self.obstacle = None
+        self._shared.metrics.sensors.labels(self.partition).set(len(progress.state))
+        with self._shared.fetcher.feed(self.partition, progress.offset) as feed:
+            while not writer.worn:
+                await feed.wait()
+                due = time.monotonic() + self._shared.settings.commit_interval
+                async with self._busy:
+                    await self._advance(progress, feed)
+                    await self._commit(writer, progress, metadata)
+                    await self._keep()
+                if feed.end - progress.offset < self._chunk and (pause := due - time.monotonic()) > 0:
+                    await asyncio.sleep(pause)
+
+    async def _advance(self, progress: Progress, feed: Feed, before: int | None = None) -> None:
+        """One step: live, or with output off up to `before`."""
+        share = max(_IN_HAND // len(self._shared.group.owned or [self]), _LEAST_CHUNK)
+        most = min(share, self._shared.settings.commit_messages)
+        records, after = feed.peek(min(self._chunk, most), before)
+        start, self._progress = progress.offset, None  # if the wait is cancelled, nobody knows how far it got
+        try:
+            await self._shared.stepper.advance(progress, records, after, most, live=before is None)
+        except RegistryDown:
+            self._progress = progress
+            raise
+        self._progress = progress
+        self._chunk = min(2 * self._chunk, most) if progress.offset == after else min(progress.offset - start, most)
+        feed.drop_before(progress.offset)
+
+    async def _commit(self, writer: Writer, progress: Progress, metadata: Metadata) -> Commit:
+        metrics, work, began = self._shared.metrics, progress.unsent, time.monotonic()
+        metadata = replace(metadata, replay=progress.trail.replay)
+        try:
+            diverted = await writer.commit(progress.offset, metadata, work)
+        except Exception:
+            metrics.commit_failures.inc()
+            raise
+        progress.unsent, self.committed, self._backoff = None, progress.offset, _BACKOFF[0]
+        metrics.commit.observe(time.monotonic() - began)
+        metrics.last_commit.set_to_current_time()
+        metrics.sensors.labels(self.partition).set(len(progress.state))
+        if work:
+            self._shared.tally.add(self.partition, work, diverted)
+        return Commit(progress.offset, metadata)
+
+    async def _keep(self) -> None:
+        if time.monotonic() >= self._snapshot_due and not self._shared.snapshots.busy:
+            await self.save()
