@@ -50,6 +50,15 @@ class Series:
         before, after = (np.where(known[n] & (self.sensor[n] == self.sensor), n, rows) for n in (before, after))
         return before, after
 
+    def earlier(self, values: Floats, slots: float) -> Floats:
+        """Each sensor's values that many slots before, or NaN where it has no point then."""
+        found = np.full(len(values), np.nan)
+        for part in self.sensors():
+            clock = self.clock[part]
+            rows = np.searchsorted(clock, clock - slots - 0.5)
+            found[part] = np.where(clock[rows] < clock - slots + 0.5, values[part][rows], np.nan)
+        return found
+
     def hold(self, trusted: Floats) -> Estimate:
         before, _ = self.neighbours(~np.isnan(trusted))
         return Estimate(trusted[before], np.full(len(before), Method.HOLD, np.uint8), self.clock - self.clock[before])

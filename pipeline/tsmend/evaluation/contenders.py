@@ -1,0 +1,119 @@
+"""The methods that an evaluation compares. Each gives a value (n, C) for every point of a trial, or NaN."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tsmend.engine.engine import Engine
+from tsmend.evaluation.series import Floats, Series, difference
+from tsmend.evaluation.trials import Trial
+from tsmend.options import TrainOptions
+from tsmend.readings import DAY, Readings
+from tsmend.repairs import Points
+from tsmend.rules import Rule
+
+_BATCH = 50_000
+_SEASONAL_DAYS = 7
+_IMR_SEEDS = 2  # with fewer labels in a row, IMR fits φ = 0 and does nothing
+
+
+class Contender(NamedTuple):
+    name: str
+    looks_ahead: bool
+    about: str
+
+
+DIRTY = Contender("dirty", False, "The faulty values as they came. Missing points are not scored.")
+HOLD = Contender("hold", False, "The last trusted value.")
+SEASONAL = Contender("seasonal", False, "The last trusted value, moved as the mean of the past seven days moved.")
+LINEAR = Contender("linear", True, "The straight line between the trusted values on both sides.")
+IMR = Contender("IMR", True, "First order, clipped. It sees no truth: each run's first two labels are the held value.")
+LIVE = Contender("model, live", False, "What the output topic carries.")
+FINAL = Contender("model, final", True, "What the revised topic carries once a run has ended.")
+
+
+def paper_baselines(options: TrainOptions) -> dict[Contender, TrainOptions]:
+    """The paper's trained methods, and a control that shows what its critic adds. All are scored live."""
+    budget = {name: getattr(options, name) for name in ("steps", "max_minutes", "seed", "device", "days", "weeks")}
+    paper = TrainOptions(recipe="paper", hours=options.hours, **budget)
+    variants = {
+        ("GRU", "No critic, no WMSE, no faulty values."): replace(paper, critic="none", wmse=False, raw_values=False),
+        ("GAN", "A plain GAN's discriminator, no WMSE."): replace(paper, critic="gan", wmse=False),
+        ("IMR-WGAN, no AT or WMSE", "The Wasserstein critic alone."): replace(paper, at_reward=False, wmse=False),
+        ("IMR-WGAN, no critic", "WMSE alone. The paper has no such control."): replace(paper, critic="none"),
+        ("IMR-WGAN", "The paper's method in full."): paper,
+    }
+    return {Contender(name, False, about): variant for (name, about), variant in variants.items()}
+
+
+def without_model(trial: Trial, rules: Sequence[Rule]) -> dict[Contender, Floats]:
+    raw = np.where(np.isfinite(trial.readings.values), trial.readings.values, np.nan)
+    found = {contender: raw.copy() for contender in (DIRTY, HOLD, SEASONAL, LINEAR, IMR)}
+    all_trusted, all_faulty = trial.trusted, trial.faulty
+    day = max(DAY / trial.timeline.period, 1.0)
+    for channel, rule in enumerate(rules):
+        rows = trial.rows(channel)
+        series, cells = trial.timeline.series(rows, rule), (trial.timeline.reading[rows], channel)
+        trusted, faulty = all_trusted[cells], all_faulty[cells]
+        estimates = {
+            HOLD: series.hold(trusted).value,
+            SEASONAL: _seasonal(series, trusted, day),
+            LINEAR: series.line(trusted).value,
+            IMR: _seeded_imr(series, trusted, raw[cells]),
+        }
+        for contender, values in estimates.items():
+            found[contender][cells] = np.where(faulty, series.bounded(values, trusted), raw[cells])
+    return found
+
+
+def _seasonal(series: Series, trusted: Floats, day: float) -> Floats:
+    """Each past day votes with its own change over the same slots. With no such day, this holds."""
+    before, _ = series.neighbours(~np.isnan(trusted))
+    moved, days = np.zeros((2, len(trusted)))
+    for back in range(1, _SEASONAL_DAYS + 1):
+        past = series.earlier(trusted, back * day)
+        change = difference(past, past[before], series.rule)
+        moved, days = moved + np.nan_to_num(change), days + ~np.isnan(change)
+    return trusted[before] + moved / np.maximum(days, 1)
+
+
+def _seeded_imr(series: Series, trusted: Floats, raw: Floats) -> Floats:
+    before, _ = series.neighbours(~np.isnan(trusted))
+    held, age = trusted[before], np.arange(len(before)) - before
+    usable = np.where(np.isnan(raw) | series.rule.broken_by(raw), held, raw)
+    return series.imr(usable, np.where(age <= _IMR_SEEDS, held, np.nan), order=1, threshold=None, clip=True)
+
+
+class ModelValues(NamedTuple):
+    live: Floats
+    low: Floats
+    high: Floats
+    final: Floats
+
+
+def with_model(engine: Engine, readings: Readings) -> ModelValues:
+    state = engine.new_state()
+    live, low, high = (readings.values.copy() for _ in range(3))
+    revisions = []
+    for start in range(0, len(readings), _BATCH):
+        (result,) = engine.step([(state, readings.take(slice(start, start + _BATCH)))])
+        points = result.repairs
+        cells = start + points.reading, points.channel
+        live[cells], low[cells], high[cells] = points.value, points.low, points.high
+        revisions.append(result.revisions)
+    return ModelValues(live, low, high, _upsert(live, readings, revisions))
+
+
+def _upsert(live: Floats, readings: Readings, revisions: list[Points]) -> Floats:
+    def keys(sensors: Sequence[str], times: np.ndarray) -> pl.DataFrame:
+        return pl.DataFrame({"sensor": pl.Series(sensors, dtype=pl.String), "time": times})
+
+    revised = pl.concat(keys(p.sensor, p.time).with_columns(channel=p.channel, value=p.value) for p in revisions)
+    rows = keys(readings.sensors, readings.times).with_row_index("row")
+    found = revised.unique(["sensor", "time", "channel"], keep="last").join(rows, on=["sensor", "time"])
+    final = live.copy()
+    final[found["row"].to_numpy(), found["channel"].to_numpy()] = found["value"].to_numpy()
+    return final

@@ -1,0 +1,87 @@
+"""The figures of the report and of the demo. They need no display, and hold no text that came from a user."""
+
+from collections.abc import Mapping, Sequence
+from math import nan
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from tsmend.evaluation.contenders import LIVE, Contender
+from tsmend.evaluation.examples import Example
+from tsmend.evaluation.metrics import Scores
+
+_TRUE, _RAW, _LIVE, _FINAL = "#222222", "#d55e00", "#0072b2", "#009e73"
+_MARGIN = 0.7  # around the true and repaired values, as a share of their range
+
+
+def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="#e5e5e5")
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def repair_figure(example: Example, width: float = 6.4, height: float = 2.9) -> Figure:
+    """Raw, repaired and true values over time."""
+    figure, axes = _figure(width, height)
+    times, values, truth = example.times.astype("datetime64[us]"), example.values, example.truth
+    faulty = np.where(np.isnan(truth), values.live != example.raw, truth != example.raw)
+
+    def in_runs(series: np.ndarray) -> np.ndarray:
+        return np.where(faulty, series, nan)
+
+    axes.plot(times, truth, color=_TRUE, linewidth=1, marker="." if np.isnan(truth).any() else "", label="true")
+    _plot_raw(axes, times, in_runs(example.raw), np.concatenate([truth, values.live]))
+    axes.plot(times, in_runs(values.live), ".-", color=_LIVE, linewidth=1, markersize=4, label="live repair")
+    axes.plot(times, in_runs(values.final), ".-", color=_FINAL, linewidth=1, markersize=4, label="final repair")
+    band = in_runs(values.low), in_runs(values.high)
+    axes.fill_between(times, *band, color=_LIVE, alpha=0.15, linewidth=0, label="live 90% interval")
+    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
+    return figure
+
+
+def _plot_raw(axes: Axes, times: np.ndarray, raw: np.ndarray, in_view: np.ndarray) -> None:
+    """A wild value would flatten everything else, so it becomes an arrow at the edge."""
+    low, high = float(np.nanmin(in_view)), float(np.nanmax(in_view))
+    margin = _MARGIN * (high - low) or np.inf
+    below, above = raw < low - margin, raw > high + margin
+    axes.plot(times, np.where(below | above, nan, raw), "x", color=_RAW, markersize=4, label="raw, faulty")
+    for beyond, edge, marker in ((below, low - margin, "v"), (above, high + margin, "^")):
+        axes.plot(times, np.where(beyond, edge, nan), marker, color=_RAW, markersize=4)
+
+
+def rate_figure(by_rate: Mapping[str, Scores], contenders: Sequence[Contender]) -> Figure:
+    figure, axes = _figure(9, 3.8)
+    axes.set_prop_cycle(color=[*TABLEAU_COLORS, "black", "navy"], marker=list("osD^v<>pPX*h"))
+    for contender in contenders:
+        errors = [scores[contender.name].mae or nan for scores in by_rate.values()]
+        style, weight = "--" if contender.looks_ahead else "-", 2.5 if contender == LIVE else 1.2
+        axes.plot(list(by_rate), errors, linestyle=style, linewidth=weight, markersize=4, label=contender.name)
+    axes.set(xlabel="fault rate", ylabel="MAE, in standard deviations", yscale="log")
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def loss_figure(curves: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
+    """The training losses beside the validation errors, which have another scale."""
+    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    losses, errors = figure.subplots(1, 2)
+    for name, curve in curves.items():
+        (errors if "validation" in name else losses).plot(*zip(*curve, strict=True), ".-", linewidth=1, label=name)
+    for axes, label in ((losses, "training loss"), (errors, "MAE, in standard deviations")):
+        axes.set(xlabel="step", ylabel=label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        if axes.lines:
+            axes.legend(frameon=False, fontsize=9)
+    return figure

@@ -1,0 +1,81 @@
+"""An evaluation as JSON, and as one HTML page that loads nothing and runs no script."""
+
+import base64
+import io
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from tsmend.evaluation import plots
+from tsmend.evaluation.contenders import DIRTY, Contender
+from tsmend.evaluation.experiment import Evaluation
+from tsmend.evaluation.metrics import METRICS, Scores, spell
+from tsmend.readings import SECOND
+from tsmend.tables.durations import format_duration
+from tsmend.training.faults import UNTRAINED_KINDS
+
+FORMAT = "tsmend-evaluation"
+VERSION = 1
+
+
+def _iso(time: int) -> str:
+    return str(np.datetime_as_string(np.datetime64(int(time), "us"), "s", "UTC"))
+
+
+def summary(evaluation: Evaluation) -> dict[str, Any]:
+    subject = evaluation.subject
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "readings": len(subject.readings),
+        "sensors": len(set(subject.readings.sensors)),
+        "period_seconds": subject.period / SECOND,
+        "test_from": _iso(evaluation.test_from),
+        "standard_deviations": dict(zip(subject.channels, evaluation.spread.tolist(), strict=True)),
+        "methods": [contender._asdict() for contender in evaluation.contenders],
+        "trainings": {
+            name: {"steps": report.steps, "findings": report.findings, "curves": report.curves}
+            for name, report in evaluation.trainings.items()
+        },
+        "injected": asdict(evaluation.injected),
+        "references": evaluation.references and asdict(evaluation.references),
+    }
+
+
+def as_json(evaluation: Evaluation) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(summary(evaluation))) + b"\n"
+
+
+def leaders(scores: Scores, metric: str, contenders: list[Contender]) -> set[str]:
+    """The best live method and the best that looks ahead. The dirty data has fewer points, and does not compete."""
+    values = {c: value for c in contenders if c != DIRTY and (value := getattr(scores[c.name], metric)) is not None}
+    return {
+        contender.name
+        for contender, value in values.items()
+        if value == min(other for rival, other in values.items() if rival.looks_ahead == contender.looks_ahead)
+    }
+
+
+def _embedded(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def as_html(evaluation: Evaluation, title: str) -> str:
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {"spell": spell, "embedded": _embedded, "iso": _iso, "duration": format_duration}
+    return pages.get_template("report.html").render(
+        title=title,
+        evaluation=evaluation,
+        contenders=evaluation.contenders,
+        sensors=sorted(set(evaluation.subject.readings.sensors)),
+        metrics=METRICS,
+        untrained=UNTRAINED_KINDS,
+        leaders=leaders,
+        plots=plots,
+    )
