@@ -13,14 +13,14 @@ import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence
 
 from tsmend.windows import bridge, layout
 from tsmend.windows import features as f
 
 _BANDS = (2.0, 12.0)
 _WINDOW_WIDTH = 16
-_FED_BACK = 4
-_RAW_GUESSES = (f.RAW_CARRIED, f.RAW_SCALED, f.RAW, f.RAW_UNJUMPED, f.RAW_DOUBTED)
+_RAW_GUESSES = (f.RAW_STEP, f.RAW_CARRIED, f.RAW_SCALED, f.RAW, f.RAW_UNJUMPED, f.RAW_DOUBTED)
 
 
 class Sizes(msgspec.Struct, frozen=True, kw_only=True):
@@ -93,14 +93,10 @@ class Weigher(nn.Module):
         with torch.no_grad():
             self.linear.bias[: len(leaning)] = torch.tensor(leaning)
 
-    def forward(self, hidden: Tensor, own: Tensor, guesses: Tensor, terms: Tensor) -> Guess:
-        choice, weights, gate, width = torch.addmm(own, hidden, self.linear.weight.T).split(self.parts, 1)
-        chosen = ((2 * choice).softmax(1)[:, 1:] * guesses).sum(1)
-        return Guess(torch.addcmul(chosen, (2 * gate[:, 0]).sigmoid(), (weights * terms).sum(1)), width[:, 0])
-
-    def bias(self, channel: Tensor) -> Tensor:
-        own: Tensor = self.own(channel)
-        return own + self.linear.bias
+    def forward(self, hidden: Tensor, channel: Tensor, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The share of each guess (N, guesses), the weighed terms (N,), and the log of the likely error (N,)."""
+        choice, weights, gate, width = (self.linear(hidden) + self.own(channel)).split(self.parts, 1)
+        return (2 * choice).softmax(1)[:, 1:], (2 * gate[:, 0]).sigmoid() * (weights * terms).sum(1), width[:, 0]
 
     def deliver(self, guess: Guess, terms: Tensor, channel: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
         """The blended value and half its 90% interval. The rest of the blend is holding, or the straight line."""
@@ -143,9 +139,9 @@ class Generator(nn.Module):
         self.sizes = sizes
         self.reader = Reader(sizes.channels, sizes.facts + 2 * sizes.terms + 2, sizes.embedding)
         self.attention = TemporalAttention(sizes.embedding, sum(sizes.grus))
-        self.grus = nn.ModuleList(nn.GRUCell(*pair) for pair in pairwise((sizes.embedding + _FED_BACK, *sizes.grus)))
+        self.grus = nn.ModuleList(nn.GRU(*pair) for pair in pairwise((sizes.embedding, *sizes.grus)))
         self.dense = _dense((sizes.grus[-1] + sizes.embedding, *sizes.dense), sizes.dropout)
-        self.weigher = Weigher(sizes.channels, sizes.dense[-1], 2 + len(_RAW_GUESSES), sizes.terms - layout.RAW_TERMS)
+        self.weigher = Weigher(sizes.channels, sizes.dense[-1], 1 + len(_RAW_GUESSES), sizes.terms - layout.RAW_TERMS)
         self.weigher.start_from([0.5, 0.5, -1.0, -1.0, -1.0, -3.0, -2.0, -2.0])
 
     @property
@@ -186,29 +182,31 @@ class Generator(nn.Module):
         if len(fresh):
             carry = carry.index_copy(0, fresh, functional.pad(self.attention(windows, read[fresh]), (0, 1)))
         *states, previous = carry.split([*self.sizes.grus, 1], 1)
-        scales = torch.cat(_both_scales(torch.ones_like(terms[:, :2]), facts), 1)
-        inputs = (read, self.weigher.bias(channel), scales, terms[:, f.RAW_STEP, None], terms[:, _RAW_GUESSES])
-        fed = terms[:, :0] if truth is None else truth[:, None]
-        guesses, ended = [], []
-        for now, own, scale, raw_step, raw, linear, true in zip(
-            *(x.split(waves) for x in (*inputs, terms[:, layout.RAW_TERMS :], fed)), strict=True
-        ):
-            if (going := len(now)) < len(previous):
-                if not self.training:
-                    ended.append(torch.cat([part[going:] for part in (*states, previous)], 1))
-                *states, previous = (part[:going] for part in (*states, previous))
-            imr = previous + raw_step  # the online IMR estimate: the last correction, carried on to this raw value
-            hidden = torch.cat([now, (torch.cat([previous, imr, previous, imr], 1).detach() * scale).asinh()], 1)
-            for layer, gru in enumerate(self.grus):
-                hidden = states[layer] = gru(hidden, states[layer])
-            guess = self.weigher(
-                self.dense(torch.cat([hidden, now], 1)), own, torch.cat([previous, imr, raw], 1), linear
-            )
-            guesses.append(guess)
-            previous = guess.value[:, None].clamp(-f.LIMIT, f.LIMIT) if truth is None else true
-        value, width = (torch.cat(parts) for parts in zip(*guesses, strict=True))
-        carry = torch.cat([torch.cat([*states, previous], 1), *reversed(ended)])
-        return Guess(value, width + _usual_error(facts, facts[:, f.AGE])), carry
+        hidden = PackedSequence(read, torch.tensor(waves))
+        for layer, gru in enumerate(self.grus):
+            hidden, state = gru(hidden, states[layer][None].contiguous())
+            states[layer] = state[0]
+        dense = self.dense(torch.cat([hidden.data, read], 1))
+        shares, change, width = self.weigher(dense, channel, terms[:, layout.RAW_TERMS :])
+        # Two guesses build on the last output: itself, and the online IMR estimate, which carries its correction
+        # on to this raw value.
+        kept, change = shares[:, 0] + shares[:, 1], change + (shares[:, 1:] * terms[:, _RAW_GUESSES]).sum(1)
+        value, previous = _recur(previous[:, 0], kept, change, waves, truth)
+        guess = Guess(value, width + _usual_error(facts, facts[:, f.AGE]))
+        return guess, torch.cat([*states, previous[:, None]], 1)
+
+
+def _recur(last: Tensor, kept: Tensor, change: Tensor, waves: list[int], truth: Tensor | None) -> tuple[Tensor, Tensor]:
+    """output = kept × the run's last output + change, wave after wave. Also returns each run's last output."""
+    outputs, ended = [], []
+    truths = None if truth is None else truth.split(waves)
+    for wave, (keep, add) in enumerate(zip(kept.split(waves), change.split(waves), strict=True)):
+        if waves[wave] < len(last):
+            last, done = last.split([waves[wave], len(last) - waves[wave]])
+            ended.append(done)
+        outputs.append(torch.addcmul(add, keep, last))
+        last = outputs[-1] if truths is None else truths[wave]
+    return torch.cat(outputs), torch.cat([last, *reversed(ended)])
 
 
 class Reviser(nn.Module):
@@ -253,5 +251,5 @@ class Reviser(nn.Module):
         misses = _both_scales(at_end, facts)[1]
         inputs = [run_facts, *_both_scales(torch.cat([run, bridged], 1), facts), misses]
         hidden = self.dense(self.reader(inputs, facts, channel))
-        guess = self.weigher(hidden, self.weigher.bias(channel), run[:, : bridge.GUESSES], self._linear_terms(*parts))
-        return Guess(guess.value, guess.log_width + _usual_error(facts, self.age(rows)))
+        shares, change, width = self.weigher(hidden, channel, self._linear_terms(*parts))
+        return Guess(change + (shares * run[:, : bridge.GUESSES]).sum(1), width + _usual_error(facts, self.age(rows)))

@@ -15,7 +15,7 @@ from tsmend.training.faults import KINDS, TRAINED_KINDS, inject
 from tsmend.training.history import Series
 from tsmend.windows.layout import ANGLE, RING
 
-_ROWS = 768
+_ROWS = 1280
 _COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.02  # shares of blocks with no past, and of runs that begin so
 _STRANGER = "\0"  # a sensor that the model has no traits of
 

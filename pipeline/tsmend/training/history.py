@@ -35,7 +35,7 @@ class Series:
         return filled / (filled + len(self.steps))
 
 
-def _by_sensor(readings: Readings) -> tuple[list[str], NDArray[np.int64], NDArray[np.int64]]:
+def by_sensor(readings: Readings) -> tuple[list[str], NDArray[np.int64], NDArray[np.int64]]:
     """The sensors' names, the order that sorts by sensor and time, and the sensor of each reading in that order."""
     numbers = {name: number for number, name in enumerate(dict.fromkeys(readings.sensors))}
     sensor = np.fromiter(map(numbers.__getitem__, readings.sensors), np.int64, len(readings))
@@ -45,7 +45,7 @@ def _by_sensor(readings: Readings) -> tuple[list[str], NDArray[np.int64], NDArra
 
 def infer_period(readings: Readings) -> int:
     """The shortest common interval between a sensor's readings. Lost readings make the median too long."""
-    _, order, sensor = _by_sensor(readings)
+    _, order, sensor = by_sensor(readings)
     reported = readings.marks[order] != Mark.ABSENT
     rows = np.flatnonzero(reported[:, reported.sum(axis=0).argmax()]) if reported.size else order
     intervals = np.diff(readings.times[order[rows]])
@@ -77,7 +77,7 @@ def _rounded(period: float, doubt: float) -> float:
 
 def arrange(readings: Readings, period: int) -> Series:
     """Gathers each slot's points into one row. A reference stands in for its point's value."""
-    names, order, sensor = _by_sensor(readings)
+    names, order, sensor = by_sensor(readings)
     values = np.where(readings.marks == Mark.GOOD, readings.values, np.nan)
     if readings.truths is not None:
         values = np.where(np.isfinite(readings.truths), readings.truths, values)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ from tsmend.windows.layout import RAW_TERMS
 OnProgress = Callable[[int, int, float], None]
 
 _EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
-_VALIDATIONS = 12
+_PASSES, _VALIDATIONS = 2, 12
 _SETUP, _EPOCH = range(2)
 
 
@@ -213,7 +214,7 @@ class _Run:
         torch.manual_seed(int(rng.integers(2**62)))
         samples = _must_draw(self.training, rng, min(_EPOCH_POINTS, 6 * recipe.batch * recipe.steps))
         losses = defaultdict(list)
-        for batch in samples.batches(recipe.batch, rng):
+        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
             chosen = rng.integers(len(samples.final.rows), size=recipe.batch // 2)
             for name, loss in self.learner.step(samples, batch, chosen, min(self._done(), 1)).items():
                 if not math.isfinite(loss):
