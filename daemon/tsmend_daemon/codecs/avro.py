@@ -16,16 +16,21 @@ _FLOATS = {"float", "double"}
 
 
 class AvroBody:
-    """`schemas` ends with the message's own; those before it define the names that it uses."""
+    """`schemas` ends with the message's own; those before it define the names that it uses.
 
-    def __init__(self, schemas: Sequence[Any], wanted: Collection[str]) -> None:
+    A message with none of the `wanted` fields is of another kind, and is never read. None wants any.
+    """
+
+    def __init__(self, schemas: Sequence[Any], wanted: Collection[str] | None) -> None:
         self._named: dict[str, Any] = {}
         try:
             self._schema = [fastavro.parse_schema(_physical(schema), self._named) for schema in schemas][-1]
         except Exception as error:  # fastavro has no one class of error
             raise Unreadable(Cause.SCHEMA, f"not an Avro schema: {error}") from None
         records = (branch for branch in self._branches(self._schema) if branch["type"] == "record")
-        self._is_ours = any(field["name"] in wanted for record in records for field in record["fields"])
+        self._is_ours = any(
+            wanted is None or field["name"] in wanted for record in records for field in record["fields"]
+        )
         self._singles = list(dict.fromkeys(self._single_floats(self._schema, (), 0))) if self._is_ours else []
 
     def parse(self, text: bytes) -> Document:

@@ -108,7 +108,7 @@ class Confluent(Syntax):
             from tsmend_daemon.codecs.avro import AvroBody
         except ImportError:
             raise SettingError("the topic holds Avro, which needs the extra tsmend[avro]") from None
-        return AvroBody(schemas, {path[0] for path in self.layout.measured})
+        return AvroBody(schemas, {path[0] for path in self.layout.measured} if self.layout.channels else None)
 
 
 def _fitted(schema: Any, value: Any, lender: Any, related: bool) -> Any:

@@ -42,7 +42,7 @@ class Layout:
         value = "value" if bare else mapping.value_field or "value"
         self.value = self.number(value)  # of the long form
         self.sources = [self._source(value, channel) for channel in channels]
-        self.measured = {path for source in self.sources for field in (*source, self.flag) for path in field}
+        self.measured = {*self.flag, *(path for source in self.sources for field in source for path in field)}
         self.paths = sorted(self.measured.union(self.sensor, self.label, *self.times))
 
     def number(self, name: str) -> Field:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from tsmend.readings import Mark
-from tsmend.tables.history import in_time_order
 from tsmend.tables.parsing import Parser
 from tsmend.tables.table import column
 
@@ -16,7 +15,7 @@ _JSON_CODE = r"^(true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?)$"
 
 def messages_of(parser: Parser) -> Iterator[pl.DataFrame]:
     """Frames of `sensor`, `time` and `message`, by time. The whole table is checked before the first is given."""
-    parsed = in_time_order(parser)
+    parsed = parser.unfolded(pl.concat(list(parser.parsed()))).sort("time", "row")
     table, columns = parser.table, parser.columns
     parsed_fields = {name for values in columns.values for name in (values.field, values.truth)}
     others = [name for name in table.schema if name not in {columns.sensor, *parser.mapping.time_field, *parsed_fields}]
@@ -39,10 +38,10 @@ def _members(parser: Parser, chunk: pl.DataFrame, cells: pl.DataFrame) -> Iterat
         labels = pl.Series([parser.mapping.field_of(channel) for channel in parser.mapping.channels])
         yield _member(columns.label, labels[chunk["channel"]])
     for index, values in enumerate(columns.values):
-        numbers = _numbers(values.field, chunk[f"value{index}"])
+        numbers = _numbers(parser, values.field, chunk[f"value{index}"])
         yield numbers.set(chunk[f"mark{index}"] == Mark.ABSENT.value, None)
         if values.truth:
-            yield _numbers(values.truth, chunk[f"truth{index}"]).set(chunk[f"truth{index}"].is_nan(), None)
+            yield _numbers(parser, values.truth, chunk[f"truth{index}"]).set(chunk[f"truth{index}"].is_nan(), None)
     for cell in cells:
         if cell.name != columns.label and cell.dtype != pl.Binary:
             member = _code(cell) if cell.name in columns.measured else _member(cell.name, cell)
@@ -53,7 +52,10 @@ def _member(name: str, cells: pl.Series) -> pl.Series:
     return cells.alias(name).to_frame().to_struct().struct.json_encode().str.slice(1).str.head(-1)
 
 
-def _numbers(name: str, numbers: pl.Series) -> pl.Series:
+def _numbers(parser: Parser, name: str, numbers: pl.Series) -> pl.Series:
+    """A float32 is printed as one: 21.4, and not 21.399999618530273."""
+    if parser.table.schema[name] == pl.Float32:
+        numbers = numbers.cast(pl.Float32)
     return _member(name, numbers).str.strip_suffix(".0")
 
 

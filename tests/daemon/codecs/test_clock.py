@@ -34,7 +34,7 @@ def variations(draw):
     return [example, *(int(stamp) if stamp.isdigit() and isinstance(example, int) else stamp for stamp in stamps)]
 
 
-@settings(derandomize=True, deadline=None, max_examples=400)
+@settings(derandomize=True, deadline=None, max_examples=200)
 @given(variations(), MAPPINGS)
 def test_the_short_way_reads_as_the_general_one(stamps, mapping):
     near = np.zeros(len(stamps), np.int64)

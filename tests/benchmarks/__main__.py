@@ -1,0 +1,64 @@
+"""`python -m tests.benchmarks [TABLE ...] [--size SHARE]` prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+import re
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import torch
+
+from tests.benchmarks import files, formats, latency, memory, recursion, throughput
+from tests.benchmarks.bench import Bench
+
+TABLES = {
+    "throughput": throughput.against_peers,
+    "loads": throughput.other_loads,
+    "latency": latency.table,
+    "formats": formats.table,
+    "recursion": recursion.table,
+    "memory": memory.table,
+    "repair": files.repairing,
+    "train": files.training,
+}
+
+
+def markdown(rows):
+    """`rows` are dicts with the same keys."""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def hardware():
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    return (
+        f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {gpu}; Python {platform.python_version()}, "
+        f"torch {torch.__version__}; load average {os.getloadavg()[0]:.1f} at the start"
+    )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Prints tables in Markdown.")
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}; by default all")
+    parser.add_argument("--size", type=float, default=1, help="a share of the usual amount of work, such as 0.1")
+    options = parser.parse_args(arguments)
+    if options.size <= 0 or not set(options.tables) <= TABLES.keys():
+        parser.error(f"the size must be above zero, and the tables among {', '.join(TABLES)}")
+    torch.set_num_threads(1)
+    print(f"{hardware()}; size {options.size:g}.")
+    with Bench(options.size) as bench:
+        for name in options.tables or TABLES:
+            began = time.monotonic()
+            table = markdown(list(TABLES[name](bench)))
+            print(f"\n### {name} ({time.monotonic() - began:.0f} s)\n\n{table}", flush=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    main()
