@@ -143,6 +143,7 @@ class Pipeline:
     def run(self, **settings):
         """Runs a daemon over what the input holds, and returns it stopped."""
         with self.thread(**settings) as daemon:
+            daemon.ready()
             self.drain(daemon)
         return daemon
 

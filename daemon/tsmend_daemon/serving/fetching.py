@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,8 @@ _PARTITION_BYTES = 1 << 20
 _RESPONSE_BYTES = 16 << 20
 _BYTES_PER_RECORD = 512  # a chunk of larger records holds fewer
 _IDLE_WAIT_MS = 500
-_BUSY_WAIT_MS = 25  # while a full buffer may need this connection again soon
+_BUSY_WAIT_MS = 25  # while a full buffer, or a feed about to open, may need this connection soon
+_SETTLING = 1  # seconds after one feed opens in which others are likely to
 _PACE = 0.002  # seconds between fetches once caught up
 _RETRY = 0.5
 _READ_COMMITTED = 1
@@ -106,11 +108,13 @@ class Fetcher:
         self._tasks = tasks
         self._feeds: dict[int, Feed] = {}
         self._serving: set[int | None] = set()
+        self._settled_at = 0.0
         self.failing: set[int | None] = set()  # brokers whose last fetch failed
 
     @contextmanager
     def feed(self, partition: int, offset: int) -> Iterator[Feed]:
         self._feeds[partition] = feed = Feed(offset)
+        self._settled_at = time.monotonic() + _SETTLING
         self._serve_leaders()
         try:
             yield feed
@@ -146,7 +150,7 @@ class Fetcher:
             await asyncio.sleep(_BUSY_WAIT_MS / 1000)
             return True
         random.shuffle(wanted)  # a full response cuts the last partitions short
-        wait = _IDLE_WAIT_MS if len(wanted) == len(led) else _BUSY_WAIT_MS
+        wait = _IDLE_WAIT_MS if len(wanted) == len(led) and time.monotonic() > self._settled_at else _BUSY_WAIT_MS
         request = FetchRequest(wait, 1, _RESPONSE_BYTES, _READ_COMMITTED, [(self._topic, wanted)])
         with suppress(KafkaError):
             response = await self._client.send(node, request)

@@ -81,7 +81,7 @@ class Worker:
                 await self._shared.group.confirm(self.partition)
                 writer = writer or await self._new_writer()
                 async with writer.fenced():
-                    await self._repair(writer, *await self._restore(writer))
+                    await self._session(writer)
             except REFUSALS:
                 raise
             except _PASSING as error:
@@ -99,29 +99,22 @@ class Worker:
         await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
         self._backoff = min(2 * self._backoff, _BACKOFF[1])
 
-    async def _restore(self, writer: Writer) -> tuple[Progress, Metadata]:
-        """The state at the committed offset: from memory, else from a snapshot, and from the log for the rest."""
+    async def _session(self, writer: Writer) -> None:
+        """From the fence until the producer is due to be replaced."""
         shared, partition = self._shared, self.partition
         commit = await self._settle(writer)
         start = (await shared.group.starts([partition]))[partition]
         offset, metadata = await resume(shared, writer, partition, commit, start)
         self.committed, self.obstacle, began = offset, "restoring", time.monotonic()
         progress, source = await self._nearest(metadata, start, offset)
-        if progress.offset < start:
-            if start <= offset and (commit is None or commit.offset > progress.offset):
-                short = "retention has removed %d offsets of history: repairs will be rougher until it is rebuilt"
-                log.warning(short, start - progress.offset, extra={"partition": partition})
-            progress.offset = start
-        replayed = offset - progress.offset
-        await self._replay(progress, offset)
-        facts = {
-            "offset": offset,
-            "source": source,
-            "replayed": replayed,
-            "seconds": round(time.monotonic() - began, 3),
-        }
-        log.info("restored", extra={"partition": partition, **facts})
-        return progress, metadata
+        facts = {"partition": partition, "offset": offset, "source": source, "replayed": offset - progress.offset}
+        with shared.fetcher.feed(partition, progress.offset) as feed:
+            await self._replay(progress, feed, offset)
+            log.info("restored", extra=facts | {"seconds": round(time.monotonic() - began, 3)})
+            self.obstacle = None
+            shared.metrics.sensors.labels(partition).set(len(progress.state))
+            while not writer.worn:
+                await self._repair(writer, progress, feed, metadata)
 
     async def _settle(self, writer: Writer) -> Commit | None:
         """Reads the commit. Output in hand is sent again if the commit before it is still the last."""
@@ -140,41 +133,40 @@ class Worker:
         return commit
 
     async def _nearest(self, metadata: Metadata, start: int, offset: int) -> tuple[Progress, str]:
+        """The state that leaves least to replay before `offset`, and where it was found. The log begins at `start`."""
         held, self._progress = self._progress, None
         if held and held.lineage == metadata.lineage and metadata.replay <= held.offset <= offset:
-            self._progress, source = held, "memory"
+            progress, source = held, "memory"
         elif saved := await self._shared.snapshots.load(self.partition, metadata.lineage, metadata.replay, offset):
-            self._progress, self._saved, source = saved, saved.offset, "snapshot"
+            progress, self._saved, source = saved, saved.offset, "snapshot"
         else:
-            self._progress, source = await self._shared.stepper.fresh(metadata.replay, metadata.lineage), "log"
-        return self._progress, source
+            progress, source = await self._shared.stepper.fresh(metadata.replay, metadata.lineage), "log"
+        if progress.offset < start:
+            short = "retention has removed %d offsets of history: repairs will be rougher until it is rebuilt"
+            log.warning(short, start - progress.offset, extra={"partition": self.partition})
+            progress.offset = start
+        self._progress = progress
+        return progress, source
 
-    async def _replay(self, progress: Progress, offset: int) -> None:
+    async def _replay(self, progress: Progress, feed: Feed, offset: int) -> None:
         remaining = self._shared.metrics.restore_remaining.labels(self.partition)
-        remaining.set(offset - progress.offset)
-        if progress.offset < offset:
-            with self._shared.fetcher.feed(self.partition, progress.offset) as feed:
-                while progress.offset < offset:
-                    await feed.wait()
-                    async with self._busy:
-                        await self._advance(progress, feed, before=offset)
-                        await self._keep()
-                    remaining.set(offset - progress.offset)
+        while progress.offset < offset:
+            remaining.set(offset - progress.offset)
+            await feed.wait()
+            async with self._busy:
+                await self._advance(progress, feed, before=offset)
+                await self._keep()
+        remaining.set(0)
 
-    async def _repair(self, writer: Writer, progress: Progress, metadata: Metadata) -> None:
-        """Returns when the producer is due to be replaced."""
-        self.obstacle = None
-        self._shared.metrics.sensors.labels(self.partition).set(len(progress.state))
-        with self._shared.fetcher.feed(self.partition, progress.offset) as feed:
-            while not writer.worn:
-                await feed.wait()
-                due = time.monotonic() + self._shared.settings.commit_interval
-                async with self._busy:
-                    await self._advance(progress, feed)
-                    await self._commit(writer, progress, metadata)
-                    await self._keep()
-                if feed.end - progress.offset < self._chunk and (pause := due - time.monotonic()) > 0:
-                    await asyncio.sleep(pause)
+    async def _repair(self, writer: Writer, progress: Progress, feed: Feed, metadata: Metadata) -> None:
+        await feed.wait()
+        due = time.monotonic() + self._shared.settings.commit_interval
+        async with self._busy:
+            await self._advance(progress, feed)
+            await self._commit(writer, progress, metadata)
+            await self._keep()
+        if feed.end - progress.offset < self._chunk and (pause := due - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
 
     async def _advance(self, progress: Progress, feed: Feed, before: int | None = None) -> None:
         """One step: live, or with output off up to `before`."""
