@@ -9,6 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from tsmend.errors import SettingError
+from tsmend.tables.layout import is_value
 from tsmend.tables.mapping import DateOrder, Mapping
 from tsmend.tables.numbers import is_text
 from tsmend.tables.spellings import is_written_time, possible_orders
@@ -40,9 +41,7 @@ def guess_time_fields(table: Table) -> tuple[str, ...]:
     clocks = _times_of_day(table)
     moments = [name for name in _columns_where(table, is_written_time) if name not in clocks]
     dates = [name for name in moments if _is_midnights(table.sample[name])]
-    numbers = [
-        name for name in _columns_where(table, re.compile(r"-?\d[\d.,eE+]*").fullmatch) if _NUMBER_NAME.fullmatch(name)
-    ]
+    numbers = [name for name in _columns_where(table, is_value) if name not in moments and _NUMBER_NAME.fullmatch(name)]
     calendar = [found for name in CALENDAR if (found := table.find(name))]
     if full := [name for name in moments if name not in dates]:
         return _best(table, full)

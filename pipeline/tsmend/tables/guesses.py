@@ -18,9 +18,11 @@ _THINGS = ("sensor", "device", "station", "site", "meter", "mote", "node", "seri
 _SENSOR_NAMES = [thing + ending for thing in _THINGS for ending in ("", "_id", "id", "_name")]
 _LABEL_NAMES = ("channel", "_field", "variable", "parameter", "metric")
 _VALUE_NAMES = ("value", "_value")
-_COUNT_NAME = re.compile(r"|#|record|index|unnamed:_\d+|no\.?|nr\.?|row|id|seq(uence)?|__?index.*")
-_NO_MEASURE = re.compile("|".join((*CALENDAR, *_SENSOR_NAMES, "epoch", "timestamp", "unix.*", ".*_flag")))
+_COUNT_NAME = re.compile(r"no\.?|nr\.?|row|id|seq(uence)?")  # NO is also a gas
+_ROW_NAMES = ("", "#", "record", "index", "__index.*", r"unnamed:_\d+")
+_NO_MEASURE = re.compile("|".join((*CALENDAR, *_SENSOR_NAMES, *_ROW_NAMES, "epoch", "timestamp", "unix.*", ".*_flag")))
 _NO_VALUE = r"(?i)^\s*(|nan|null|none|n/?a|#.*|[-?.]+)\s*$"
+_ADORNED = r"^\s*[(<>]?[-+]?\d[\d.,]*(\)|-|\s*[%°]\w?)?\s*$"  # meant as a number, so that the reader will name it
 _MOST_LABELS = 1000
 
 
@@ -68,7 +70,7 @@ def guess_channels(table: Table, names: Sequence[str]) -> tuple[list[str], list[
 
 def names_in(name: str, dtype: pl.DataType) -> pl.Expr:
     """A column of names as text. The number 7 is the sensor "7", also where a sheet has made it 7.0."""
-    text = column(name).cast(pl.String).str.strip_chars()
+    text = column(name).cast(pl.String).str.replace_all("\xa0", " ", literal=True).str.strip_chars(" \t\r\n\0")
     return (text.str.strip_suffix(".0").replace("NaN", None) if dtype.is_float() else text).replace("", None)
 
 
@@ -111,8 +113,9 @@ def _is_measured(cells: pl.Series) -> bool:
         return False
     numbers = _numbers(cells)
     known = numbers[np.isfinite(numbers)]
-    words = (~cells.filter(np.isnan(numbers)).cast(pl.String).str.contains(_NO_VALUE)).sum()
-    return len(known) > words and not (_COUNT_NAME.fullmatch(plain(cells.name)) and _counts_rows(known))
+    others = cells.filter(np.isnan(numbers)).cast(pl.String)
+    adorned, words = others.str.contains(_ADORNED).sum(), (~others.str.contains(f"{_NO_VALUE}|{_ADORNED}")).sum()
+    return len(known) + adorned > words and not (_COUNT_NAME.fullmatch(plain(cells.name)) and _counts_rows(known))
 
 
 def _counts_rows(numbers: NDArray[np.float64]) -> bool:

@@ -77,15 +77,17 @@ class Mender:
         return chunk.with_columns(typed + ([self.parser.times(chunk).alias(fields[0])] if len(fields) == 1 else []))
 
     def _with_gaps(self, chunk: pl.DataFrame, patches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The chunk with each gap's rows before the row that ends it, and the patches with their `place` in it."""
+        """The chunk with each gap's rows beside the row that ends it, and the patches with their `place` in it."""
         keys = ["row", "time", *(["channel"] if self.parser.columns.label else [])]
-        patches = patches.with_columns(pl.col("row") - chunk[ROW][0]).sort(keys)
+        backwards = self.parser.newest_first
+        patches = patches.with_columns(pl.col("row") - chunk[ROW][0])
+        patches = patches.sort(keys, descending=[backwards and key == "time" for key in keys])
         slots = patches.select(new=pl.col("gap") & pl.struct("gap", *keys).is_first_distinct())
         gaps, rows, slot = patches.filter(slots["new"]), patches["row"].to_numpy(), slots["new"].cum_sum().to_numpy()
         if gaps.is_empty():
             return chunk, patches.with_columns(place=rows)
         ends = gaps["row"].to_numpy()
-        order = np.argsort(np.concatenate([2 * np.arange(len(chunk)) + 1, 2 * ends]), kind="stable")
+        order = np.argsort(np.concatenate([np.arange(len(chunk)), ends + (0.5 if backwards else -0.5)]), kind="stable")
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         added = gap_rows(chunk[ends], gaps, self.parser.columns).cast(dict(chunk.schema))

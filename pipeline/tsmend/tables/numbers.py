@@ -1,6 +1,7 @@
 """Numbers as people write them: `2,6`, `+9.654`, `1 234.5`, `NAN`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ _TWO_WAYS = _LEAD + r"[.,]\d{3}\s*$"
 _COMMA_GROUPS = _LEAD + r"(,\d{3})+(\.\d*)?$"
 _POINT_GROUPS = _LEAD + r"(\.\d{3})+(,\d*)?$"
 _SPACE_GROUPS = _LEAD + r"([\s'’]\d{3})+([.,]\d*)?$"
-_ENDS_IN = r"^\s*[-+−]?[\d.,\s'’]*{}\d+(?:[eE][-+]?\d+)?\s*$"
+_MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -49,32 +50,48 @@ def write_numbers(values: pl.Series, decimal: Decimal | None) -> pl.Series:
 
 def settle_decimal(table: Table, names: Sequence[str], fallback: Decimal | None) -> Decimal | None:
     """The decimal mark that the cells of these columns show. Raises where it matters and they leave it open."""
-    texts = [column(name).cast(pl.String) for name in names if is_text(table.schema[name])]
-    semicolons = table.dialect is not None and table.dialect.separator == ";"
-    if not texts or not (semicolons or _any(table, [text.str.contains(",", literal=True) for text in texts])):
-        return None
-    shown = [mark for mark in ("point", "comma") if _any(table, [_shows(text, mark) for text in texts])]
-    if len(shown) == 1:
-        return "point" if shown == ["point"] else "comma"
-    open_cells = [pl.when(text.str.contains(_TWO_WAYS)).then(text) for text in texts]
-    example = table.collect(table.rows.select(pl.coalesce(open_cells)).drop_nulls().head(1))
-    if len(example) and fallback is None:
-        raise SettingError(
-            f"{table.name}: {example.item()!r} can be read two ways: give --decimal point or --decimal comma"
-        )
-    return fallback
+    signs = _signs(table, [name for name in names if is_text(table.schema[name])])
+    shown = [mark for mark in _MARKS if any(each[mark] for each in signs)]
+    decimal = shown[0] if len(shown) == 1 else None
+    if not shown and (table.dialect is None or table.dialect.separator != ";"):
+        decimal = None if any("," in (each["open"] or "") for each in signs) else "point"
+    for each in signs:
+        # 955 beside 1,046 reads like thousands, whatever the other columns have.
+        grouped = each["hundreds"] and not any(each[mark] for mark in _MARKS)
+        if each["open"] and (decimal is None or (grouped and _MARKS[decimal] in each["open"])):
+            if fallback is None:
+                choice = "--decimal point or --decimal comma"
+                raise SettingError(f"{table.name}: {each['open']!r} can be read two ways: give {choice}")
+            return fallback
+    return decimal
 
 
-def _any(table: Table, tests: list[pl.Expr]) -> bool:
-    return len(table.collect(table.rows.select(found=pl.any_horizontal(tests)).filter("found").head(1))) > 0
+def _signs(table: Table, names: Sequence[str]) -> list[dict[str, Any]]:
+    """For each column: whether it shows each mark, a cell that is open to both, and whether it has whole hundreds."""
+    if not names:
+        return []
+    early = table.sample.select(map(_signs_in, names)).row(0, named=True)
+    if unsettled := [name for name, signs in early.items() if not any(signs[mark] for mark in _MARKS)]:
+        marked = pl.any_horizontal(column(name).cast(pl.String).str.contains("[.,]") for name in unsettled)
+        if len(table.collect(table.rows.filter(marked).head(1))):
+            early |= table.collect(table.rows.select(map(_signs_in, unsettled))).row(0, named=True)
+    return list(early.values())
 
 
-def _shows(text: pl.Expr, mark: str) -> pl.Expr:
-    own, other = (r"\.", ",") if mark == "point" else (",", r"\.")
-    decimal = (
-        text.str.contains(_ENDS_IN.format(own)) & (text.str.count_matches(own) == 1) & ~text.str.contains(_TWO_WAYS)
-    )
-    return decimal | text.str.contains(_LEAD + rf"({other}\d{{3}}){{2,}}\s*$")
+def _signs_in(name: str) -> pl.Expr:
+    text = column(name).cast(pl.String)
+    return pl.struct(
+        point=_shows(text, r"\.", ",").any(),
+        comma=_shows(text, ",", r"\.").any(),
+        open=pl.when(text.str.contains(_TWO_WAYS)).then(text).max(),
+        hundreds=text.str.contains(r"^\s*[-+−]?[1-9]\d\d\s*$").any(),
+    ).alias(name)
+
+
+def _shows(text: pl.Expr, own: str, other: str) -> pl.Expr:
+    """Whether a cell can be read only with `own` as its decimal mark."""
+    fraction = text.str.contains(rf"^\s*[-+−]?(\d|{other}|[\s'’])*{own}\d+([eE][-+]?\d+)?\s*$")
+    return (fraction & ~text.str.contains(_TWO_WAYS)) | text.str.contains(_LEAD + rf"({other}\d{{3}}){{2,}}\s*$")
 
 
 def _floats(cells: pl.Series) -> NDArray[np.float64]:

@@ -24,7 +24,8 @@ from tsmend.tables.table import ROW, Table, column, listing, plain
 from tsmend.tables.times import NO_TIME, both_times
 
 _CHANNEL = "\nchannel"
-_EVENT = "Logged"  # how HOBOware marks a row that records an event and no reading
+_NO_DATA = r"(?i)^#\D|^\W*(grand )?(total|sum|mean|average|min|max)(s|imum)?\W*$"  # a comment, or a row of totals
+_EVENT = r"(?i)^\W*logged\W*$"  # how HOBOware marks a row that records an event and no reading
 
 
 class Batch(NamedTuple):
@@ -35,20 +36,26 @@ class Batch(NamedTuple):
 class Parser:
     def __init__(self, table: Table, columns: Columns) -> None:
         self.table, self.columns, self.mapping = table, columns, columns.mapping
+        self.newest_first = False
         self._two_meanings: list[pl.DataFrame] = []
         self._delays = pl.DataFrame(schema={"row": pl.Int64, "delay": pl.Int64})
 
     def parsed(self) -> Iterator[pl.DataFrame]:
         """One pass over the table. Once it has ended, `unfolded` can correct the times that it gave."""
-        found = 0
+        found = back = forth = 0
         for chunk in self.table.chunks():
             found += len(frame := self._parse(chunk))
+            steps = np.diff(frame["time"].to_numpy())
+            back, forth = back + int((steps < 0).sum()), forth + int((steps > 0).sum())
             yield frame
+        self.newest_first = back > 4 * forth
         if not found:
             raise InputError(f"{self.table.name} holds no readings of {listing(self.mapping.channels)}")
         if self._two_meanings:
             rows = pl.concat(self._two_meanings)
-            self._delays = rows.filter(pl.col("row").is_in(second_pass(rows).implode())).select("row", "delay")
+            self._delays = rows.filter(pl.col("row").is_in(second_pass(rows, self.newest_first).implode())).select(
+                "row", "delay"
+            )
 
     def unfolded(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Moves the `time` of each `row` that was in the second pass of a repeated local hour."""
@@ -123,10 +130,10 @@ class Parser:
         valued = np.zeros(len(rows), np.bool_)
         for each in self.columns.values:
             valued |= np.isfinite(read_numbers(rows[each.field], self.columns.decimal)[0])
-        if self.table.dialect:
-            header = cells.str.strip_chars() == " ".join(self.mapping.time_field)
-            comment = rows[next(iter(self.table.schema))].cast(pl.String).str.contains(r"^#\D")
-            valued &= ~(header | comment).fill_null(False).to_numpy()
+        header = cells.cast(pl.String).str.strip_chars() == " ".join(self.mapping.time_field)
+        lead = rows[next(iter(self.table.schema))]
+        aside = lead.cast(pl.String).str.contains(_NO_DATA) if is_text(lead.dtype) else header
+        valued &= ~(header | aside).fill_null(False).to_numpy()
         if valued.any():
             cell = cells[index := int(valued.argmax())]
             setting = "--date-order" if possible_orders(str(cell).strip()) else "--time-field and --time-format"
@@ -163,7 +170,9 @@ class Parser:
         if (garbled := garbled & ~excused).any():
             cell = chunk[name][index := int(garbled.argmax())]
             raise self.table.error(
-                chunk, index, f"{cell[:60]!r} in {name!r} is not a number; correct, empty or flag it"
+                chunk,
+                index,
+                f"{cell[:60]!r} in {name!r} is not a number; correct it, or leave the column out of --channels",
             )
         return values
 
@@ -195,11 +204,9 @@ class Parser:
     def _events(self, chunk: pl.DataFrame, frame: pl.DataFrame) -> NDArray[np.bool_]:
         """Rows with a time that are no reading: a logger's events, and JSON lines of another kind."""
         marks = pl.col(r"^mark\d+$")
-        events = frame.select(pl.all_horizontal(marks == Mark.ABSENT.value)).to_series()
-        texts = [
-            name for name, dtype in self.table.schema.items() if is_text(dtype) and name not in self.columns.measured
-        ]
-        if texts:
-            logged = chunk.select(pl.any_horizontal(column(name).cast(pl.String).eq_missing(_EVENT) for name in texts))
-            events |= logged.to_series() & frame.select(pl.all_horizontal(marks == Mark.MISSING.value)).to_series()
-        return events.to_numpy()
+        events = frame.select(pl.all_horizontal(marks == Mark.ABSENT.value)).to_series().to_numpy(writable=True)
+        empty = frame.select(pl.all_horizontal(marks == Mark.MISSING.value)).to_series().to_numpy()
+        if texts := [name for name, dtype in self.table.schema.items() if is_text(dtype)]:
+            logged = pl.any_horizontal(column(name).cast(pl.String).str.contains(_EVENT) for name in texts)
+            events[empty] = chunk.filter(empty).select(logged.fill_null(False)).to_series().to_numpy()
+        return events

@@ -1,5 +1,6 @@
 """Excel workbooks, in and out. Both need the `xlsx` extra."""
 
+import logging
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +27,7 @@ def require(module: str) -> Any:
 def read_workbook(path: Path) -> Table:
     """The first sheet that holds a table."""
     fastexcel = require("fastexcel")
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of each empty column
     with blamed_on(str(path), fastexcel.FastExcelError):
         book = fastexcel.read_excel(path)
         sheet, layout = _first_table(book, path)

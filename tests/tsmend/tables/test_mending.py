@@ -1,0 +1,180 @@
+"""The repaired table, by linear interpolation, whose values can be worked out by eye."""
+
+import json
+from datetime import UTC, date, datetime, time
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import tsmend
+from tsmend.errors import SettingError
+from tsmend.tables import ordering, table
+from tsmend.tables.history import read_history
+
+ADDED = ["a_raw", "a_repair", "a_low", "a_high"]
+
+
+@pytest.fixture
+def mend(tmp_path):
+    def mend(text, source="in.csv", target="out.csv", **settings):
+        (tmp_path / source).write_bytes(text.encode())
+        tsmend.repair(tmp_path / source, method="linear", out=tmp_path / target, **settings)
+        return (tmp_path / target).read_bytes().decode(errors="replace")
+
+    return mend
+
+
+def without_bounds(text, separator=","):
+    return [line.rsplit(separator, 2)[0] for line in text.splitlines()]
+
+
+def test_healthy_cells_stay_as_typed_and_a_gap_row_looks_like_its_neighbours(mend):
+    out = mend(
+        "\ufeffNo;Date;Time;a;a_flag;Note\r\n"
+        '1;13.03.2024;22:00; +1,50;0;"x;y"\r\n'
+        "2;13.03.2024;23:00;99,0;1;007\r\n"
+        "3;14.03.2024;00:00;3,5E0;0;\r\n"
+        "4;14.03.2024;02:00;5,500;0;=ok\r\n",
+        channels="a",
+    )
+    assert out.count("\r\n") == 6
+    assert without_bounds(out, ";") == [
+        "\ufeffNo;Date;Time;a;a_flag;Note;a_raw;a_repair",
+        '1;13.03.2024;22:00; +1,50;0;"x;y";;',
+        "2;13.03.2024;23:00;2,5;1;007;99,0;flagged",
+        "3;14.03.2024;00:00;3,5E0;0;;;",
+        ";14.03.2024;01:00;4,5;;=ok;;gap",
+        "4;14.03.2024;02:00;5,500;0;=ok;;",
+    ]
+
+
+def test_unsorted_rows_keep_their_order(mend):
+    out = mend("sensor,time,a\nx,5,5\ny,2,\nx,1,1\ny,3,30\nx,2,2\ny,1,10\n", period=1)
+    assert without_bounds(out)[1:] == [
+        "x,3,3,,gap",
+        "x,4,4,,gap",
+        "x,5,5,,",
+        "y,2,20,,missing",
+        "x,1,1,,",
+        "y,3,30,,",
+        "x,2,2,,",
+        "y,1,10,,",
+    ]
+
+
+def test_the_long_form_gets_a_row_for_each_point_of_a_gap(mend):
+    out = mend("time,channel,value,unit\n1,a,1,V\n2,a,,V\n3,a,3,V\n5,a,5,V\n1,b,2,A\n2,b,4,A\n3,b,6,A\n5,b,10,A\n")
+    lines = without_bounds(out)
+    assert lines[:5] == [
+        "time,channel,value,unit,value_raw,value_repair",
+        "1,a,1,V,,",
+        "2,a,2,V,,missing",
+        "3,a,3,V,,",
+        "4,a,4,V,,gap",
+    ]
+    assert lines[-2:] == ["4,b,8,A,,gap", "5,b,10,A,,"]
+
+
+def test_references_suspects_and_points_with_nothing_to_go_on(mend):
+    out = mend("sensor,time,a,a_truth,flag\nx,1,1,1.5,192\nx,2,2,,64\ny,1,7,,0\n", quality="opc-da")
+    assert without_bounds(out)[1:] == ["x,1,1.5,1.5,192,1,reference", "x,2,2,,64,,suspect", "y,1,,,0,7,flagged"]
+
+
+def test_a_loggers_event_row_passes_untouched(mend):
+    out = mend("time,a,Stopped\n10,1,\n20,2,\n23,,Logged\n30,3,\n")
+    assert without_bounds(out)[1:] == ["10,1,,,", "20,2,,,", "23,,Logged,,", "30,3,,,"]
+
+
+def test_a_column_of_the_users_is_never_overwritten(mend):
+    out = mend("time,a,a_low\n1,1,0.5\n2,2,1.5\n", channels="a")
+    assert out.splitlines()[:2] == ["time,a,a_low,a_raw,a_repair,a_low_,a_high", "1,1,0.5,,,,"]
+
+
+def test_json_lines_change_only_where_repaired(mend):
+    lines = [
+        '{"time": 1, "f": {"a": 1.0, "n": 1}, "tags": [1]}',
+        '{"time":2,"f":{"a":null},"note":null}',
+        '{"time": 4, "f": {"a": 4, "n": 4}, "k": "v"}',
+    ]
+    out = mend("\n".join(lines), "in.jsonl", "out.jsonl", channels="f.a", period=1).splitlines()
+    assert [out[0], out[3]] == [lines[0], lines[2]]
+    repaired, filled = map(json.loads, out[1:3])
+    assert (repaired["f"]["a"], repaired["f"]["a_repair"], list(repaired)) == (2, "missing", ["time", "f", "note"])
+    assert (filled["time"], filled["k"], filled["f"]["a"], filled["f"]["n"]) == (3, "v", 3, None)
+
+
+@pytest.mark.parametrize("target", ["out.parquet", "out.xlsx", "out.jsonl.gz", "out.tsv"])
+def test_each_format_reads_back(mend, tmp_path, target):
+    rows = ["01:00;0,1;=1+1", "02:00;;{=A1}", "02:00;0,3;", "03:00;0,4;"]
+    text = "time;a;note\n" + "".join(f"2024-10-27 {row}\n" for row in rows)
+    mend(text, target=target, timezone="Europe/Berlin")
+    history = read_history(tmp_path / target, {"timezone": "Europe/Berlin"}, text=True)
+    assert history.readings.values.ravel() == pytest.approx([0.1, 0.2, 0.3, 0.4])
+    assert set(np.diff(history.readings.times)) == {3_600_000_000}
+    assert history.text["note"][:2].to_list() == ["=1+1", "{=A1}"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "last", "kept"),
+    [(pl.Float32, 4, True), (pl.Int16, 3, True), (pl.Int16, 4, False), (pl.Decimal(5, 1), 4, True)],
+)
+def test_a_column_keeps_its_type_where_it_can(dtype, last, kept):
+    frame = pl.DataFrame({"time": [1, 2, 3], "a": pl.Series([1, None, last]).cast(dtype)})
+    out = tsmend.repair(frame, method="linear")
+    assert out.columns == ["time", "a", *ADDED]
+    assert (out["a"].dtype, float(out["a"][1])) == (dtype if kept else pl.Float64, (1 + last) / 2)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"time": [date(2024, 1, day) for day in (1, 2, 3, 4)]},
+        {
+            "time": pl.Series(
+                [datetime(2024, 1, 1, hour, tzinfo=UTC) for hour in range(4)], dtype=pl.Datetime("ns", "UTC")
+            )
+        },
+        {"time": [1_700_000_000_000 + 500 * step for step in range(4)]},
+        {"time": [0.25 * step for step in range(4)]},
+        {"date": [date(2024, 1, 1)] * 4, "time": [time(hour) for hour in range(4)]},
+        {"year": [2024] * 4, "month": [1] * 4, "day": [9] * 4, "hour": [7, 8, 9, 10]},
+    ],
+)
+def test_a_gap_row_has_its_time_in_the_columns_own_type(times):
+    frame = pl.DataFrame(times).with_columns(a=pl.Series([1.0, 2, 3, 4]), sensor=pl.lit("x", pl.Categorical))
+    assert_frame_equal(tsmend.repair(frame[[0, 1, 3]], method="linear").drop(ADDED), frame)
+
+
+def test_a_fill_between_whole_seconds_widens_the_time():
+    out = tsmend.repair(pl.DataFrame({"time": [0, 3], "a": [1.0, 3.0]}), method="linear", period=1.5)
+    assert out["time"].to_list() == [0, 1.5, 3]
+
+
+def test_the_size_of_a_chunk_changes_nothing(mend, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = [f"s{row % 3},{row // 3},{'' if rng.random() < 0.2 else row}\n" for row in rng.permutation(150)[:130]]
+    whole = mend("sensor,time,a\n" + "".join(rows))
+    monkeypatch.setattr(table, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(ordering, "BATCH_ROWS", 7)
+    assert mend("sensor,time,a\n" + "".join(rows)) == whole
+    assert ",gap," in whole
+
+
+@pytest.mark.parametrize("target", ["in.csv", "out.pdf", "nowhere/out.csv"])
+def test_a_bad_output_path_is_refused_and_nothing_is_left(mend, tmp_path, target):
+    with pytest.raises(SettingError, match=target):
+        mend("time,a\n1,1\n2,2\n", target=target)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_a_file_that_is_newest_first_stays_so(mend):
+    assert without_bounds(mend("time,a\n6,6\n5,5\n2,2\n1,1\n"))[1:] == [
+        "6,6,,",
+        "5,5,,",
+        "4,4,,gap",
+        "3,3,,gap",
+        "2,2,,",
+        "1,1,,",
+    ]
