@@ -47,9 +47,9 @@ def main(*histories: Path, out: Path, max_minutes: float = 3, steps: int | None 
     options = TrainOptions(max_minutes=max_minutes, steps=steps, seed=seed, device="cpu")
     for name, subject in subjects.items():
         evaluation = evaluate(subject, Plan(models=paper_baselines(options), seed=seed, device="cpu"))
-        print(*tables(name, evaluation), sep="\n", flush=True)
         (out / f"{name}.json").write_bytes(report.as_json(evaluation))
         (out / f"{name}.html").write_text(report.as_html(evaluation, name), "utf-8")
+        print(*tables(name, evaluation), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -81,9 +81,11 @@ def _seasonal(series: Series, trusted: Floats, day: float) -> Floats:
 
 
 def _seeded_imr(series: Series, trusted: Floats, raw: Floats) -> Floats:
-    before, _ = series.neighbours(~np.isnan(trusted))
+    """A spike's error lasts one point and would drag φ towards 0, so runs that are all labels stay out of the fit."""
+    before, after = series.neighbours(~np.isnan(trusted))
     held, age = trusted[before], np.arange(len(before)) - before
-    usable = np.where(np.isnan(raw) | series.rule.broken_by(raw), held, raw)
+    short = (after - before - 1 <= _IMR_SEEDS) & ~np.isnan(trusted[after])
+    usable = np.where(short | np.isnan(raw) | series.rule.broken_by(raw), held, raw)
     return series.imr(usable, np.where(age <= _IMR_SEEDS, held, np.nan), order=1, threshold=None, clip=True)
 
 

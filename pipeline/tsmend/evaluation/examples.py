@@ -41,6 +41,7 @@ def pick_examples(trial: Trial, values: ModelValues, channels: Sequence[str], sp
 
 def _around(trial: Trial, reading: int, channel: int) -> NDArray[np.int64]:
     timeline, rows = trial.timeline, trial.rows(channel)
-    readings = timeline.reading[rows[timeline.sensor[rows] == timeline.names.index(trial.readings.sensors[reading])]]
+    own = rows[timeline.sensor[rows] == timeline.names.index(trial.readings.sensors[reading])]
+    readings: NDArray[np.int64] = timeline.reading[own]
     centre = int(np.argmax(readings == reading))
     return readings[max(centre - _AROUND, 0) : centre + _AROUND + 1]

@@ -121,7 +121,7 @@ def evaluate(subject: Subject, plan: Plan, watch: Watcher = lambda _: None) -> E
     real = reference_trial(recent, period, test_from)
     references = judge.scoreboard([judge.errors(real, 0, plot=True)], (), REAL_KINDS) if real else None
     trials = (injected_trial(history, period, test_from, spread, rate, plan.seed) for rate in plan.rates)
-    errors = [judge.errors(trial, number, plot=number == 0) for number, trial in enumerate(trials)]
+    errors = [judge.errors(trial, number, plot=number == len(plan.rates) // 2) for number, trial in enumerate(trials)]
     injected = judge.scoreboard(errors, plan.rates, KINDS)
     return Evaluation(subject, test_from, spread, judge.contenders, trainings, injected, references, judge.examples)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tsmend.evaluation.series import Rows, Series
 from tsmend.readings import Readings
 from tsmend.rules import Rule
+from tsmend.training.history import by_sensor
 from tsmend.windows.slots import slot_numbers
 
 
@@ -24,13 +25,11 @@ class Timeline:
 
     @classmethod
     def of(cls, readings: Readings, period: int) -> Self:
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(readings.sensors))}
-        sensor = np.fromiter(map(numbers.__getitem__, readings.sensors), np.int64, len(readings))
-        order = np.lexsort([readings.times, sensor])
-        sensor, time, steps = sensor[order], readings.times[order], np.ones(len(order), np.int64)
-        for start, end in pairwise(np.searchsorted(sensor, np.arange(len(numbers) + 1)).tolist()):
+        names, order, sensor = by_sensor(readings)
+        time, steps = readings.times[order], np.ones(len(order), np.int64)
+        for start, end in pairwise(np.searchsorted(sensor, np.arange(len(names) + 1)).tolist()):
             steps[start + 1 : end] = np.diff(slot_numbers(time[start:end], period))
-        return cls(list(numbers), period, order, sensor, time, steps)
+        return cls(names, period, order, sensor, time, steps)
 
     def with_gaps(self, fillable: NDArray[np.bool_], max_gap: int) -> tuple[Self, NDArray[np.bool_]]:
         """Adds a row for each slot of the short gaps, and says which they are. Their reading is the gap's end."""

@@ -76,13 +76,13 @@ def imr(readings: Floats, labels: Floats, *, order: int = 1, threshold: float = 
     return Fit(np.where(labelled, labels, readings + problem.z), problem.phi, passes)
 
 
-def online_phi(z: Floats) -> float:
-    """The φ that first-order IMR ends with when these corrections are labelled and no later row is.
-
-    The k-th row after them then has the correction φᵏ·z[-1].
-    """
+def imr_online(readings: Floats, truths: Floats) -> Fit:
+    """What first-order IMR converges to, in one step, when `truths` label the first readings and no later one."""
+    z = truths - readings[: len(truths)]
     energy = z[:-1] @ z[:-1]
-    return float(z[1:] @ z[:-1] / energy) if energy else 0.0
+    phi = z[1:] @ z[:-1] / energy if energy else 0.0
+    later = readings[len(truths) :]
+    return Fit(np.concatenate([truths, later + z[-1] * phi ** np.arange(1, len(later) + 1)]), np.array([phi]), 1)
 
 
 @entry

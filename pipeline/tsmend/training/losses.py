@@ -35,7 +35,8 @@ def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Ten
     """λ·E[(‖∇D(x̂)‖₂ − K)²], where x̂ lies the share `mix` (runs, 1) of the way from each fake run to its real one."""
     between = torch.lerp(fake, real, mix).detach().requires_grad_()
     (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
-    return PENALTY_WEIGHT * (torch.linalg.vector_norm(slope, dim=1) - LIPSCHITZ).square().mean()
+    norm: Tensor = torch.linalg.vector_norm(slope, dim=1)
+    return PENALTY_WEIGHT * (norm - LIPSCHITZ).square().mean()
 
 
 def at_reward(real_scores: Tensor, fake_scores: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tsmend.errors import SettingError
-from tsmend.model.imr import BLOCK, imr, online_phi
+from tsmend.model.imr import BLOCK, imr, imr_online
 
 NAN = np.nan
 
@@ -63,11 +63,9 @@ def test_phi_takes_the_authors_path(vector):
 
 def test_the_online_form_gives_the_batch_result(vector):
     data = vector("imr_prefix.in")
-    z = (data["label"] - data["x"])[:4]
-    phi = online_phi(z)
-    assert phi == pytest.approx(0.852879028, abs=1e-8)
-    online = data["x"][4:] + phi ** np.arange(1, 9) * z[-1]
-    np.testing.assert_allclose(online, vector("imr_prefix.p1.out")["y"][4:], rtol=0, atol=1e-8)
+    fit = imr_online(data["x"], data["label"][:4])
+    assert fit.phi[0] == pytest.approx(0.852879028, abs=1e-8)
+    np.testing.assert_allclose(fit.values, vector("imr_prefix.p1.out")["y"], rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("clip", [False, True])
