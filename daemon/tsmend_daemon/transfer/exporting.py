@@ -62,8 +62,7 @@ async def export(
 
 
 async def _discover(reader: Reader, topic: str, mapping: Mapping, options: WireOptions) -> list[str]:
-    sample: list[Record] = []
-    await reader.read(sample.extend, newest=SAMPLE)
+    sample = [record for records in (await reader.newest(SAMPLE)).values() for record in records]
     if not sample:
         raise InputError(f"{topic} holds no messages to export")
     if not (channels := discover_channels(sample, mapping, options)):

@@ -17,20 +17,30 @@ from tsmend_daemon.settings import ConnectionSettings
 
 _CHUNK = 20_000
 
-Consume = Callable[[list[Record]], None]
+Consume = Callable[[int, list[Record]], None]
 
 
 class Reader:
     def __init__(self, client: AIOKafkaClient, topic: str, spans: dict[int, range], timeout: float) -> None:
-        self._client, self._topic, self._spans, self._timeout = client, topic, spans, timeout
+        self.client, self._topic, self._spans, self._timeout = client, topic, spans, timeout
 
-    async def read(self, consume: Consume, newest: int | None = None) -> None:
-        """Hands over the records in chunks: all of them, or those at each partition's `newest` offsets."""
+    async def read(self, consume: Callable[[list[Record]], None]) -> None:
+        """Hands over all the records, in chunks."""
+        await self._read(self._spans, lambda _, records: consume(records))
+
+    async def newest(self, count: int) -> dict[int, list[Record]]:
+        """The records at the last `count` offsets of each partition that has any."""
+        found: dict[int, list[Record]] = {partition: [] for partition in self._spans}
+        spans = {partition: span[-count:] for partition, span in self._spans.items()}
+        await self._read(spans, lambda partition, records: found[partition].extend(records))
+        return found
+
+    async def _read(self, spans: dict[int, range], consume: Consume) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                fetcher = Fetcher(self._client, self._topic, tasks)
-                for partition, span in self._spans.items():
-                    await self._drain(fetcher, partition, span[-newest:] if newest else span, consume)
+                fetcher = Fetcher(self.client, self._topic, tasks)
+                for partition, span in spans.items():
+                    await self._drain(fetcher, partition, span, consume)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
@@ -43,13 +53,13 @@ class Reader:
                 except TimeoutError:
                     raise BrokerError(f"Kafka sent nothing of partition {partition} for {self._timeout:g} s") from None
                 records, offset = feed.peek(_CHUNK, span.stop)
-                consume(records)
+                consume(partition, records)
                 feed.drop_before(offset)
                 await asyncio.sleep(0)
 
 
 @asynccontextmanager
-async def reading(topic: str, settings: ConnectionSettings, last: int | None) -> AsyncIterator[Reader]:
+async def reading(topic: str, settings: ConnectionSettings, last: int | None = None) -> AsyncIterator[Reader]:
     """`last` keeps to the records of that many microseconds before now, by their timestamps."""
     await reach(settings)
     options = client_options(settings)
