@@ -136,7 +136,7 @@ class MessageSettings(ConnectionSettings):
     """How to reach Kafka, and how to read its messages."""
 
     format: Format = "json"
-    """json, influx (line protocol), confluent (Avro or JSON behind a schema id), or number (a bare value)."""
+    """How messages are spelt; `confluent` is Avro or JSON behind a schema id, and `number` a bare value."""
     key_pattern: str | None = None
     """Where a key holds the sensor and the channel, such as `plant/{sensor}/{channel}`."""
     registry_url: Url | None = None

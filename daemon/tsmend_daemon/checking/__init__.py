@@ -1,0 +1,1 @@
+"""`tsmend check`: everything that `serve` would find wrong, found without writing anything."""

@@ -1,0 +1,14 @@
+"""`tsmend check`."""
+
+import asyncio
+
+from tsmend_daemon.cli.flags import takes_settings
+from tsmend_daemon.settings import ServeSettings
+
+
+@takes_settings(ServeSettings)
+def check(*, settings: ServeSettings) -> None:
+    """Try the model, the broker, the topics and the newest messages with the settings of serve. Writes nothing."""
+    from tsmend_daemon.checking.checks import run_checks
+
+    asyncio.run(run_checks(settings, lambda finding: print(finding, flush=True)))

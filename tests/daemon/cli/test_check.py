@@ -1,0 +1,103 @@
+import pytest
+
+from tests.support.models import small_model_path
+from tests.support.monitoring import flags
+from tests.support.serving import Pipeline, Sent
+from tests.support.streams import reading
+from tsmend_daemon.cli.main import EXIT_CONFIG, main
+
+HEALTHY = [reading(f"s{sensor}", slot, sensor) for slot in range(20) for sensor in range(4)]
+
+
+@pytest.fixture
+def pipeline(kafka, tmp_path):
+    return Pipeline(kafka, tmp_path, small_model_path())
+
+
+@pytest.fixture
+def check(capfd):
+    """The status, the warnings, and all that was said."""
+
+    def run(pipeline, **settings):
+        status = main(["check", *flags(pipeline.settings | settings)])
+        out, errors = capfd.readouterr()
+        assert len(errors.splitlines()) == bool(status)
+        return status, [line for line in out.splitlines() if line.startswith("warning")], out + errors
+
+    return run
+
+
+def test_a_sound_pipeline_passes_and_nothing_is_written(pipeline, check):
+    pipeline.send(HEALTHY)
+    status, warnings, report = check(pipeline)
+    assert (status, warnings) == (0, [])
+    assert "readings 80, sensors 4" in report
+    admin = pipeline.cluster.admin()
+    assert not [topic for topic in admin.list_topics(timeout=60).topics if topic.startswith(pipeline.output)]
+    assert pipeline.group not in [group.group_id for group in admin.list_consumer_groups().result(60).valid]
+    assert not pipeline.settings["state_dir"].exists()
+
+
+def test_it_runs_on_any_broker_and_an_empty_topic(broker, tmp_path, check):
+    status, (warning,), _ = check(Pipeline(broker, tmp_path, small_model_path()))
+    assert status == 0
+    assert "empty" in warning
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([*HEALTHY, Sent(0, b"s0", b"{torn")], "1 would be rejected"),
+        ([message._replace(key=None) for message in HEALTHY], "have no key"),
+        ([reading("s0", slot, slot % 2) for slot in range(4)], "s0 is on 2 partitions"),
+        ([reading("s0", slot, a_flag=True) for slot in range(20)], "100% of a is flagged"),
+        ([reading("s0", slot, a_flag=192) for slot in range(20)], "outside the scheme"),
+        ([reading("s0", 12 * slot) for slot in range(20)], "every 1 h, but the model's period is 5 min"),
+        ([Sent(0, b"s0", b'{"time":1700000100,"a":1,"b":2,"C2":3}')], "none has the channel c"),
+    ],
+)
+def test_doubtful_messages_get_one_warning(pipeline, check, messages, expected):
+    pipeline.send(messages)
+    status, (warning,), _ = check(pipeline)
+    assert status == 0
+    assert expected in warning
+
+
+def test_it_fails_until_the_mapping_matches(pipeline, check, monkeypatch):
+    pipeline.send([Sent(0, b"s0", b'{"time":1700000100,"data":{"a":1,"b":2,"c":3}}')])
+    status, _, report = check(pipeline)
+    assert status == EXIT_CONFIG
+    assert "none has any of the channels a, b, c" in report
+    monkeypatch.setenv("TSMEND_FIELDS", "a=data.a,b=data.b,c=data.c")
+    assert check(pipeline)[:2] == (0, [])
+
+
+def test_only_the_newest_messages_count(pipeline, check):
+    pipeline.send([Sent(0, b"s0", b"an old format")] * 100 + [reading("s0", slot) for slot in range(500)])
+    assert check(pipeline)[:2] == (0, [])
+
+
+def test_short_retention_gets_a_warning(kafka, tmp_path, check):
+    brief = kafka.topic(config={"retention.ms": "3600000"})
+    assert "keeps 1 h" in check(Pipeline(kafka, tmp_path, small_model_path(), input_topic=brief))[1][0]
+
+
+def test_each_fault_that_would_stop_the_daemon_is_named(pipeline, check, tmp_path):
+    (file := tmp_path / "file").write_text("text")
+    faults = {
+        "absent does not exist": {"input_topic": "absent"},
+        "has 2 partitions": {"output_topic": pipeline.cluster.topic(2)},
+        "cannot use state_dir": {"state_dir": file / "state"},
+        str(file): {"model": file},
+    }
+    for expected, settings in faults.items():
+        status, _, report = check(pipeline, **settings)
+        assert status == EXIT_CONFIG
+        assert expected in report.splitlines()[-1]
+
+
+def test_a_cluster_too_small_for_transactions_is_named(own_kafka, tmp_path, check):
+    with own_kafka(tmp_path, properties={"transaction.state.log.replication.factor": 3}) as kafka:
+        pipeline = Pipeline(kafka, tmp_path, small_model_path())
+        assert "transactions need 3 brokers" in check(pipeline)[2]
+        assert check(pipeline, delivery="at-least-once")[0] == 0

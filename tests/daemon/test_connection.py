@@ -1,0 +1,135 @@
+"""TLS, client certificates and SASL, on Apache Kafka, for each command that talks to it."""
+
+import asyncio
+import socket
+
+import pytest
+from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
+
+from tests.support.kafka import free_port
+from tests.support.kafka_secure import KEY_PASSWORD, PASSWORD, USER, SecureKafka
+from tests.support.models import small_model_path
+from tests.support.monitoring import flags, get
+from tests.support.serving import Pipeline, until
+from tsmend.errors import SettingError
+from tsmend_daemon.cli.main import EXIT_CONFIG, main
+from tsmend_daemon.connection import BrokerError, reach
+from tsmend_daemon.settings import ConnectionSettings
+
+HISTORY = "sensor,time,a,b,c\n" + "".join(f"s,{1_700_000_100 + 300 * slot},20.5,50.5,5.5\n" for slot in range(20))
+WRONG = "not-the-password"
+LOGINS = {
+    "scram": lambda kafka: kafka.with_password(),
+    "plain": lambda kafka: kafka.with_password(sasl_mechanism="PLAIN"),
+    "certificate": lambda kafka: kafka.with_certificate(),
+}
+REFUSALS = {
+    "refused the user name or password": lambda kafka: kafka.with_password(sasl_password=WRONG),
+    "is not trusted": lambda kafka: kafka.with_password(ssl_ca=kafka.folder / "stranger.pem"),
+}
+
+
+@pytest.fixture(scope="module")
+def secure(own_kafka, tmp_path_factory):
+    with SecureKafka(tmp_path_factory.mktemp("secure")) as kafka:
+        yield kafka
+
+
+@pytest.fixture
+def pipeline(secure, tmp_path):
+    return Pipeline(secure, tmp_path, small_model_path())
+
+
+@pytest.fixture
+def commands(pipeline, tmp_path):
+    """The arguments of each command but serve, for a login."""
+    (history := tmp_path / "history.csv").write_text(HISTORY)
+    return lambda login: {
+        "replay": ["replay", str(history), *flags(login | {"topic": pipeline.input})],
+        "check": ["check", *flags(pipeline.settings | login)],
+        "export": ["export", *flags(login | {"topic": pipeline.input, "out": tmp_path / "exported.csv"})],
+    }
+
+
+def attempt(settings):
+    asyncio.run(reach(ConnectionSettings(**settings)))
+
+
+@pytest.mark.parametrize("login", LOGINS)
+def test_every_command_works_with_the_right_credentials(secure, pipeline, commands, tmp_path, login):
+    assert [main(arguments) for arguments in commands(LOGINS[login](secure)).values()] == [0, 0, 0]
+    assert len((tmp_path / "exported.csv").read_text().splitlines()) == 21
+    pipeline.run(**LOGINS[login](secure))
+    assert len(pipeline.read()) == 20
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+@pytest.mark.parametrize("command", ["replay", "check", "export"])
+def test_a_refusal_is_one_line(secure, commands, capfd, command, cause):
+    assert main(commands(REFUSALS[cause](secure))[command]) == EXIT_CONFIG
+    out, errors = capfd.readouterr()
+    assert cause in errors.splitlines()[-1]
+    assert errors.count("tsmend:") == 1
+    assert not any(secret in out + errors for secret in (PASSWORD, WRONG, "Traceback"))
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_a_refusal_ends_the_daemon_for_good(secure, pipeline, cause):
+    daemon = pipeline.process(**REFUSALS[cause](secure))
+    assert daemon.popen.wait(300) == EXIT_CONFIG
+    (line,) = [line for line in daemon.log.splitlines() if " INFO " not in line]
+    assert cause in line
+
+
+def test_a_credential_file_logs_in_and_shows_nowhere(secure, pipeline, tmp_path, monkeypatch):
+    (tmp_path / "tsmend_sasl_password").write_text(f"{PASSWORD}\n")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
+    login = secure.with_password(sasl_mechanism="PLAIN")
+    del login["sasl_password"]
+    with pipeline.process(**login, log_level="debug") as daemon:
+        port = int(daemon.says(r"port=(\d+)")[1])
+        until(lambda: daemon.check() or get(port, "/readyz")[0] == 200, "the daemon to be ready")
+        assert PASSWORD not in get(port, "/metrics")[1]
+    assert PASSWORD not in daemon.log
+
+
+def test_a_topic_that_the_user_may_not_read_is_named(secure, pipeline, commands, capfd):
+    topic = (ResourceType.TOPIC, pipeline.input, ResourcePatternType.LITERAL)
+    ban, admin = AclBinding(*topic, f"User:{USER}", "*", AclOperation.ALL, AclPermissionType.DENY), secure.admin()
+    admin.create_acls([ban])[ban].result(60)
+    until(lambda: main(commands(secure.with_password())["check"]) == EXIT_CONFIG, "the rule to apply")
+    assert f"may not use the topic {pipeline.input}" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "expected"),
+    [
+        (lambda k: k.with_password(sasl_mechanism="PLAIN", sasl_password=WRONG), SettingError, "refused the user"),
+        (lambda k: k.with_password(sasl_mechanism="SCRAM-SHA-256"), SettingError, "does not offer sasl_mechanism"),
+        (lambda k: k.with_password(ssl_ca=None), SettingError, "is not trusted"),
+        (lambda k: k.with_password(brokers=k.sasl_address.replace("127.0.0.1", "localhost")), SettingError, "mismatch"),
+        (lambda k: k.with_password(ssl_ca=k.folder / "server.properties"), SettingError, "ssl_ca .* not PEM"),
+        (lambda k: k.with_password(brokers=k.address), BrokerError, "check security_protocol"),
+        (lambda k: k.with_certificate(ssl_cert=None, ssl_key=None), (SettingError, BrokerError), "ssl_cert"),
+        (lambda k: k.with_certificate(ssl_key_password=None), SettingError, "ssl_key_password"),
+        (lambda k: k.with_certificate(ssl_key=k.folder / "absent"), SettingError, "absent: No such file"),
+        (lambda k: k.with_certificate(brokers=k.sasl_address), BrokerError, "sasl_username"),
+        (lambda k: {"brokers": k.sasl_address}, BrokerError, "check security_protocol"),
+    ],
+)
+def test_each_mistake_names_the_setting_to_change(secure, settings, error, expected):
+    with pytest.raises(error, match=expected) as caught:
+        attempt(settings(secure))
+    assert KEY_PASSWORD not in str(caught.value)
+
+
+def test_one_live_broker_among_several_is_enough(broker):
+    closed = f"127.0.0.1:{free_port()}"
+    attempt({"brokers": f"{closed},{broker.address}"})
+    with pytest.raises(BrokerError, match=f"cannot reach {closed}: connection refused"):
+        attempt({"brokers": closed})
+
+
+def test_a_broker_that_never_answers_is_given_up():
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(BrokerError, match=r"within 0\.2 s"):
+        attempt({"brokers": f"127.0.0.1:{mute.getsockname()[1]}", "broker_timeout": 0.2})
