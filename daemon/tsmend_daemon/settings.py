@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -14,6 +14,8 @@ from tsmend.readings import SECOND
 from tsmend.tables.durations import parse_duration
 from tsmend.tables.mapping import DateOrder, EpochUnit, Quality, given, split_pair
 from tsmend_daemon.codecs.options import Format, WireOptions
+
+_Options = TypeVar("_Options", WireOptions, RepairOptions)
 
 
 def _seconds(value: Any, info: ValidationInfo) -> float:
@@ -148,8 +150,11 @@ class MessageSettings(ConnectionSettings):
 
     @property
     def wire_options(self) -> WireOptions:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(WireOptions)}
-        return WireOptions(**values | {"registry_auth": self.registry_auth and self.registry_auth.get_secret_value()})
+        auth = self.registry_auth.get_secret_value() if self.registry_auth else None
+        return self._as(WireOptions, registry_auth=auth)
+
+    def _as(self, options: type[_Options], **changes: Any) -> _Options:
+        return options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(options)} | changes)
 
 
 class MappingSettings(MessageSettings):
@@ -266,8 +271,7 @@ class ServeSettings(MappingSettings):
 
     @property
     def repair_options(self) -> RepairOptions:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(RepairOptions)}
-        return RepairOptions(**values | {"max_outage": round(self.max_outage * SECOND)})
+        return self._as(RepairOptions, max_outage=round(self.max_outage * SECOND))
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:

@@ -46,7 +46,8 @@ def takes_settings(model: type[ConnectionSettings]) -> Callable[[Command], Comma
 
 def _flag(name: str, field: FieldInfo) -> Argument:
     """Most flags stay text, so that the model alone decides what is valid."""
-    hint = next(iter(get_args(field.annotation))) if type(None) in get_args(field.annotation) else field.annotation
+    parts = get_args(field.annotation)
+    hint: Any = parts[0] if type(None) in parts else field.annotation
     many = get_origin(hint) in (list, dict)
     kind: Any = list[str] if many else hint if hint in (bool, Path) or get_origin(hint) is Literal else str
     group = next((group for model, group in _GROUPS.items() if name in model.model_fields), _OTHERS)
