@@ -39,7 +39,7 @@ def _joined(value: object) -> object:
 def _addresses(value: str) -> str:
     addresses = [address.strip() for address in value.split(",")]
     for address in addresses:
-        match = re.fullmatch(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", address)
+        match = re.fullmatch(r"(?:(?:[\w-]{1,63}(?![\w-])\.?)+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", address, re.ASCII)
         if not match or int(match[1] or 0) > 65_535:
             raise ValueError("expected HOST:PORT, or several with commas between")
     return ",".join(addresses)
@@ -58,19 +58,27 @@ def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
+def _expanded(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError("its ~ names no home folder") from None
+
+
 def _state_home() -> Path:
     if managed := os.environ.get("STATE_DIRECTORY"):
         return Path(managed)
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tsmend").expanduser()
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tsmend")
 
 
 Seconds = Annotated[float, BeforeValidator(_seconds)]
+Timeout = Annotated[Seconds, Field(ge=0.1, le=3600)]
 Words = Annotated[list[str], BeforeValidator(_listed)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
 Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,240}", "up to 240 letters, digits, dots, dashes and underscores")]
 Url = Annotated[str, _matching(r"[^@]+", "a URL with no password in it: that goes in registry_auth")]
 Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Location = Annotated[Path, AfterValidator(_expanded)]
 Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)]
 Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)]
 
@@ -84,6 +92,7 @@ class ConnectionSettings(BaseSettings):
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
+        allow_inf_nan=False,
         hide_input_in_errors=True,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
@@ -109,7 +118,7 @@ class ConnectionSettings(BaseSettings):
     """The SASL password. Other users of the machine can see a flag, so prefer `secrets_dir`."""
     secrets_dir: Location | None = None
     """A folder of files, each named after a password or an `ssl_` file. By default, systemd's credentials."""
-    broker_timeout: Seconds = Field(default=30, ge=0.1)
+    broker_timeout: Timeout = 30
     """How long Kafka may take over one request or one commit."""
 
     @property
@@ -218,13 +227,13 @@ class ServeSettings(MappingSettings):
     """Where a new group starts."""
     delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
     """at-least-once uses no transactions, and may repeat messages after a crash."""
-    session_timeout: Seconds = Field(default=10, ge=1)
+    session_timeout: Timeout = 10
     """How long the group waits for a silent daemon before it takes its partitions."""
     commit_messages: int = Field(default=20_000, ge=1)
     """The most input messages in one commit of one partition."""
     commit_interval: Seconds = 0.02
     """The least time between one partition's commits, unless a whole commit's messages wait."""
-    stop_timeout: Seconds = Field(default=20, ge=0.1)
+    stop_timeout: Timeout = 20
     """How long a stop or a rebalance may take to finish its work."""
     state_dir: Location = Field(default_factory=_state_home)
     """The folder of snapshots. By default, systemd's state folder or `~/.local/state/tsmend`."""

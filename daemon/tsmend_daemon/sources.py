@@ -35,9 +35,9 @@ def _variable_path(name: str) -> Path | None:
     return Path(value) if (value := os.environ.get(name)) else None
 
 
-def _suggestion(name: str, names: Iterable[str], cutoff: float = 0.6) -> str:
+def _suggestion(name: str, names: Iterable[str], cutoff: float = 0.6, prefix: str = "") -> str:
     matches = get_close_matches(name, list(names), n=1, cutoff=cutoff)
-    return f"; did you mean {matches[0]}?" if matches else ""
+    return f"; did you mean {prefix}{matches[0]}?" if matches else ""
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -58,8 +58,8 @@ def _from_variables(model: type[ConnectionSettings]) -> dict[str, Any]:
     known = [name.upper() for name in ("config", *ServeSettings.model_fields)]
     for variable in os.environ:
         name = variable.removeprefix("TSMEND_")
-        if variable.startswith("TSMEND_") and name not in known and (hint := _suggestion(name, known, 0.8)):
-            raise SettingError(f"unknown variable {variable}{hint.replace('mean ', 'mean TSMEND_')}")
+        if variable.startswith("TSMEND_") and name not in known and (hint := _suggestion(name, known, 0.8, "TSMEND_")):
+            raise SettingError(f"unknown variable {variable}{hint}")
     return EnvSettingsSource(model)()
 
 
@@ -68,7 +68,7 @@ def _from_secrets(folder: object) -> dict[str, Any]:
     if not isinstance(folder, str | Path):
         return {}
     try:
-        files = {path.name.removeprefix("tsmend_"): path for path in Path(folder).expanduser().iterdir()}
+        files = {path.name.removeprefix("tsmend_"): path for path in Path(folder).iterdir()}
         passwords = {name: files[name].read_text("utf-8-sig").rstrip("\n") for name in _PASSWORDS if name in files}
     except OSError as error:
         raise SettingError(f"cannot read {error.filename}: {error.strerror}") from None

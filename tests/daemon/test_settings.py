@@ -56,6 +56,11 @@ def test_a_flag_that_restates_the_default_still_wins(config):
     assert (settings.max_gap, settings.revise) == (96, True)
 
 
+def test_a_flag_is_taken_as_typed(config):
+    settings = from_command_line(f"--config {config('')} --group none --brokers [::1]:9092,kafka-1.internal.")
+    assert (settings.group_id, settings.brokers) == ("none", "[::1]:9092,kafka-1.internal.")
+
+
 def test_the_file_may_be_named_by_a_variable_and_saved_by_notepad(config, monkeypatch):
     monkeypatch.setenv("TSMEND_CONFIG", str(config("max_gap = 7\r\n", "utf-8-sig")))
     assert load_settings(ServeSettings, {}).max_gap == 7
@@ -120,6 +125,10 @@ def test_a_wrong_file_gets_one_line_that_names_the_cause(config, text, expected)
         ({"input_topic": "a b"}, "input_topic: expected up to 240 letters"),
         ({"brokers": "kafka://127.0.0.1:9092"}, "HOST:PORT"),
         ({"brokers": "127.0.0.1:99999"}, "HOST:PORT"),
+        ({"brokers": "a" * 64}, "HOST:PORT"),
+        ({"broker_timeout": "30d"}, "less than or equal to 3600"),
+        ({"bad_below": "nan"}, "finite"),
+        ({"model": "~no-such-user/m"}, "names no home folder"),
         ({"sasl_username": "u"}, "both sasl_username and sasl_password"),
         ({"security_protocol": "sasl_ssl"}, "both sasl_username and sasl_password"),
         ({"security_protocol": "PLAINTEXT", "ssl_ca": "ca.pem"}, "would ignore"),
@@ -187,6 +196,9 @@ def test_other_commands_can_share_the_file_of_serve(config):
     assert load_settings(ConnectionSettings, {}, config("max_gap = 3")).brokers == "127.0.0.1:9092"
 
 
-def test_state_goes_where_systemd_says(monkeypatch):
+def test_state_goes_home_or_where_systemd_says(monkeypatch):
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    assert load().state_dir == Path.home() / ".local/state/tsmend"
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/tsmend/plant")
     assert load().state_dir == Path("/var/lib/tsmend/plant")

@@ -45,7 +45,7 @@ def takes_settings(model: type[ConnectionSettings]) -> Callable[[Command], Comma
 
 
 def _flag(name: str, field: FieldInfo) -> Argument:
-    """Most flags stay text, so that the model alone decides what is valid."""
+    """Most flags stay text, so that the model alone decides what is valid. None stands for a flag not given."""
     parts = get_args(field.annotation)
     hint: Any = parts[0] if type(None) in parts else field.annotation
     many = get_origin(hint) in (list, dict)
@@ -60,9 +60,6 @@ def _flag(name: str, field: FieldInfo) -> Argument:
 def _help(field: FieldInfo) -> str:
     if field.is_required():
         return f"{field.description} Required."
-    shown = field.default not in (None, [], {}) and field.default_factory is None
-    return (
-        f"{field.description} Default: {str(field.default).lower() if field.annotation is bool else field.default}."
-        if shown
-        else f"{field.description}"
-    )
+    if field.default in (None, [], {}) or field.default_factory:
+        return f"{field.description}"
+    return f"{field.description} Default: {field.default}."
