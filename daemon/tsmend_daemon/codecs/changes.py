@@ -1,6 +1,6 @@
 """The engine's points, grouped by the message that will carry them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,7 +27,7 @@ Point = tuple[int, float | None, Repair]
 """A channel, its new value, and where that came from."""
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, gc=False):
     reading: int
     sensor: str
     time: int
@@ -47,7 +47,7 @@ def changes_of(points: Points, singly: bool) -> list[Change]:
         if where == latest and not singly:
             changes[-1].points.append(point)
         else:
-            changes.append(tuple.__new__(Change, (*where, [point])))
+            changes.append(Change(*where, [point]))
             latest = where
     return changes
 

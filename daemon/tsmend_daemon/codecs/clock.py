@@ -7,8 +7,8 @@ ISO 8601 and whole epoch numbers take a shorter way here, to the same result.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from datetime import datetime, timedelta
 from functools import lru_cache
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ Times = NDArray[np.int64]
 ISO_EXAMPLE = "1970-01-01T00:00:00Z"
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{1,9}))?(Z|[-+](?:[01]\d|2[0-3]):[0-5]\d)?", re.ASCII)
 _FREE_DIGIT = re.compile(r"([-+]\d\d:?\d\d$)|\d")
-_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _USUAL = (10**8, 10**10)  # seconds since the epoch, 1973 to 2286: a number's size leaves no doubt of its unit
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LONGEST = 64
@@ -34,12 +34,15 @@ class _Iso(NamedTuple):
     digits: int
     zone: str
     ahead: int  # of UTC, in microseconds
+    lowest: NDArray[np.uint8]  # the least that each byte of a stamp and its line break may be
+    spans: NDArray[np.uint8]  # and how much more
 
 
 class Clock:
     def __init__(self, mapping: Mapping) -> None:
         self._mapping = mapping
-        self._spelling_of = lru_cache(4096, typed=True)(self._spelling)
+        known = {} if mapping.time_format else _PER_SECOND
+        self._units = [unit for name, unit in known.items() if mapping.epoch_unit in (None, name)]
 
     def read(self, stamps: list[Any], near: Callable[[], Times]) -> Times:
         """Microseconds, or NO_TIME. `near` gives the records' timestamps, which settle a repeated local hour."""
@@ -57,10 +60,12 @@ class Clock:
         """Each time as its example is spelt, with more digits where it needs them."""
         spelt: list[Any] = []
         unusual: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for time, example in zip(times, examples, strict=True):
-            spelling = self._quick(example)
+        spellings = list(map(self._quick, examples))
+        aheads = (spelling.ahead if isinstance(spelling, _Iso) else 0 for spelling in spellings)
+        clocks = np.array(list(map(add, times, aheads)), "datetime64[us]").astype("S26").tolist()
+        for time, example, spelling, clock in zip(times, examples, spellings, clocks, strict=True):
             if isinstance(spelling, _Iso):
-                spelt.append(_spell_iso(time, spelling))
+                spelt.append(_spell_iso(clock.decode(), time, spelling))
             elif spelling:
                 whole, rest = divmod(time * spelling, SECOND)
                 spelt.append(time * spelling / SECOND if rest else whole)
@@ -75,33 +80,36 @@ class Clock:
 
     def _quick(self, stamp: Any) -> _Iso | int | None:
         """An ISO spelling, or an epoch's units in a second, or None where there is no short way."""
-        if type(stamp) is int or (type(stamp) is str and len(stamp) <= _LONGEST):
-            return self._spelling_of(stamp)
+        if type(stamp) is str and len(stamp) <= _LONGEST and self._mapping.time_format is None:
+            offset = stamp[-6:] if stamp[-6:-5] in "+-" else ""
+            return _iso_of(stamp.encode().translate(_ZEROS), offset, self._mapping.timezone)
+        if type(stamp) is int:
+            for unit in self._units:
+                if _USUAL[0] * unit <= stamp < _USUAL[1] * unit:
+                    return unit
         return None
 
-    def _spelling(self, stamp: int | str) -> _Iso | int | None:
-        if self._mapping.time_format is not None:
-            return None
-        if isinstance(stamp, int):
-            units = (unit for name, unit in _PER_SECOND.items() if self._mapping.epoch_unit in (None, name))
-            return next((unit for unit in units if _USUAL[0] * unit <= stamp < _USUAL[1] * unit), None)
-        found = _ISO.fullmatch(stamp)
-        if not found or not (found[3] or self._mapping.timezone == "UTC"):
-            return None
-        zone = found[3] or ""
-        minutes = int(zone[:3]) * 60 + int(zone[0] + zone[4:]) if len(zone) > 1 else 0
-        return _Iso(found[1], len(found[2] or ""), zone, minutes * 60 * SECOND)
+
+@lru_cache(256)
+def _iso_of(zeros: bytes, offset: str, timezone: str) -> _Iso | None:
+    """From a stamp with 0 for each digit, and its last six characters if they may be an offset."""
+    found = _ISO.fullmatch(zeros.decode().removesuffix(offset.encode().translate(_ZEROS).decode()) + offset)
+    if not found or not (found[3] or timezone == "UTC"):
+        return None
+    zone = found[3] or ""
+    minutes = int(zone[:3]) * 60 + int(zone[0] + zone[4:]) if len(zone) > 1 else 0
+    clock = found[0].removesuffix(zone)
+    lowest = np.frombuffer(f"{found[0]}\n".encode(), np.uint8)
+    spans = np.array([9 * (letter == "0") for letter in clock] + [0] * (len(zone) + 1), np.uint8)
+    return _Iso(found[1], len(found[2] or ""), zone, minutes * 60 * SECOND, lowest, spans)
 
 
 def _read_iso(stamps: list[str], spelling: _Iso) -> Times:
     """Raises ValueError unless each stamp has a digit wherever the first has one, and is the same elsewhere."""
-    lowest = _spell_iso(0, spelling._replace(zone="", ahead=0)).translate(str.maketrans("179", "000"))
-    pattern = np.frombuffer(f"{lowest}{spelling.zone}\n".encode(), np.uint8)
-    spans = np.where((pattern == ord("0")) & (np.arange(len(pattern)) < len(lowest)), np.uint8(9), np.uint8(0))
-    text = np.frombuffer(("\n".join(stamps) + "\n").encode("ascii"), np.uint8).reshape(len(stamps), len(pattern))
-    if (text - pattern > spans).any():
+    text = np.frombuffer(("\n".join(stamps) + "\n").encode(), np.uint8).reshape(len(stamps), len(spelling.lowest))
+    if (text - spelling.lowest > spelling.spans).any():
         raise ValueError
-    width = min(len(lowest), 26)
+    width = min(len(spelling.lowest) - len(spelling.zone) - 1, 26)
     times: Times = text[:, :width].view(f"S{width}")[:, 0].astype("datetime64[us]").view(np.int64) - spelling.ahead
     return _usual(times, SECOND)
 
@@ -119,13 +127,12 @@ def _usual(numbers: Times, per_second: int) -> Times:
     return numbers
 
 
-@lru_cache(4096)
-def _spell_iso(time: int, spelling: _Iso) -> str:
-    text = (_EPOCH + timedelta(microseconds=time + spelling.ahead)).isoformat(spelling.separator, "microseconds")
-    digits = spelling.digits
-    if time % 10 ** max(0, 6 - digits):
+def _spell_iso(clock: str, time: int, spelling: _Iso) -> str:
+    """`clock` has a T, six digits of fraction and no zone."""
+    separator, digits, zone, *_ = spelling
+    if digits < 6 and time % 10 ** (6 - digits):
         digits = 6 if time % 1000 else 3
-    return (text + "000")[: 20 + digits if digits else 19] + spelling.zone
+    return f"{clock}000"[: 20 + digits if digits else 19].replace("T", separator) + zone
 
 
 def _shape(example: Any) -> Hashable:

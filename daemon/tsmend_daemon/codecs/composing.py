@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from tsmend.repairs import Points
 from tsmend_daemon.codecs import headers
@@ -14,7 +16,7 @@ from tsmend_daemon.codecs.messages import MAX_COPIED_BYTES, Decoded, Headers, Me
 from tsmend_daemon.codecs.syntax import Syntax
 
 
-class _Example(NamedTuple):
+class _Example(msgspec.Struct, gc=False):
     record: Record
     text: bytes
     document: Document
@@ -49,15 +51,17 @@ class Composer:
             repair = self._fill_in(document, example, change, stamp)
             extra = headers.VERSIONED
             if syntax.revises_in_json(example.document):
-                self._spell_out(document, change, stamp)
-                value = encode(document | {"repair": repair})
+                self._spell_out(document, example, change, stamp)
+                document["repair"] = repair
+                value = encode(document)
             else:
                 extra = [*extra, (headers.REPAIR, encode(repair))]
                 value = syntax.write_fill(document, example.text, related=False)
             yield self._message(example, change, value, extra)
 
     def _with_examples(self, decoded: Decoded, points: Points) -> Iterator[tuple[int, _Example, Change, Any]]:
-        changes = changes_of(points, singly=self._layout.is_long)
+        if not (changes := changes_of(points, singly=self._layout.is_long)):
+            return
         stamps = self._clock.spell([c.time for c in changes], [decoded.stamps[c.reading] for c in changes])
         latest = None
         for change, stamp in zip(changes, stamps, strict=True):
@@ -95,10 +99,10 @@ class Composer:
             _put(document, template, field, " ".join(words[:count]))
             del words[:count]
 
-    def _spell_out(self, document: Document, change: Change, stamp: Any) -> None:
+    def _spell_out(self, document: Document, example: _Example, change: Change, stamp: Any) -> None:
         """A JSON revision names its sensor and time, even where the input leaves them to the record."""
         layout = self._layout
-        if find(document, layout.sensor) is ABSENT:
+        if example.name is ABSENT:
             _put(document, document, layout.sensor, change.sensor)
         if layout.record_time:
             document[layout.mapping.time_field[0]] = stamp
@@ -114,8 +118,8 @@ class Composer:
 
 
 def _put(document: Document, template: Document, field: Field, value: Any) -> None:
-    path = place(template, field)
-    parent_of(document, path)[path[-1]] = value
+    path = field[0] if len(field) == 1 else place(template, field)
+    (document if len(path) == 1 else parent_of(document, path))[path[-1]] = value
 
 
 def _name_like(name: str, like: Any) -> str | int:

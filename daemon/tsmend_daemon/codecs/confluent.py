@@ -50,7 +50,8 @@ class Confluent(Syntax):
             if text is not None:
                 rows_of[text[:_HEADER]].append(row)
         bulk: list[bytes | None] = [None] * len(texts)
-        singly, faults = [], {}
+        singly = []
+        faults: dict[int, Unreadable] = {}
         for header, rows in rows_of.items():
             try:
                 if isinstance(self._body(header), JsonBody):
@@ -63,6 +64,7 @@ class Confluent(Syntax):
         cells = Cells(len(texts)) if bulk.count(None) == len(bulk) else self._json.cells(bulk)
         cells.faults |= faults
         self._parse_each(texts, singly, cells)
+        cells.documents = dict(sorted(cells.documents.items()))
         return cells
 
     def parse(self, text: bytes) -> Document:

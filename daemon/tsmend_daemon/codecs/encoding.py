@@ -44,7 +44,7 @@ class Encoder:
         return Encoded(
             output=_spliced(output, fills, rejections.keys()) if fills or rejections else output,
             revised=list(self._composer.revisions(decoded, result.revisions)),
-            rejected=[headers.rejected(decoded.records[position], *why) for position, *why in refused],
+            rejected=[headers.rejected(decoded.records[at], cause, detail) for at, cause, detail in refused],
             rejections=refused,
             fills=len(fills),
         )
@@ -69,7 +69,7 @@ class Encoder:
 
     def _values(self, decoded: Decoded, texts: dict[int, bytes]) -> Iterable[tuple[int, bytes]]:
         """The new value of each record that has a changed reading."""
-        positions = decoded.positions[list(texts)].tolist()
+        positions = list(map(decoded.positions.item, texts))
         separator = self._syntax.separator
         if decoded.parts is None or separator is None:
             return zip(positions, texts.values(), strict=True)

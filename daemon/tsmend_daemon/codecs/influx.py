@@ -4,6 +4,7 @@ A record may hold several lines. A field's type is part of its series, so a repa
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +19,7 @@ _VALUE = r'"(?:[^"\\]++|\\.)*+"|[^ ,"]++'
 _LINE = re.compile(
     rf"((?:[^ \\]++|\\.)++) ++({_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+)(?: ++(-?[0-9]{{1,19}}))?"
 )
+_PLAIN_LINE = re.compile(r'([^ ]+) ([^ ,="]+=[^ ,="]+(?:,[^ ,="]+=[^ ,="]+)*+)(?: (-?[0-9]{1,19}))?')
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})")
 _SERIES = re.compile(rf"((?:[^,\\]++|\\.)++)((?:,{_NAME}=(?:[^,\\]++|\\.)++)*+)")
 _TAG = re.compile(rf",({_NAME})=((?:[^,\\]++|\\.)++)")
@@ -79,18 +81,25 @@ def _document(text: bytes, keep_tokens: bool) -> Document:
             raise Unreadable(Cause.SIZE, f"more than {MAX_LINES:,} lines")
         if not line or line[0] == "#":
             return {}
-        if not (found := _LINE.fullmatch(line)):
-            raise ValueError("expected measurement[,tag=value] field=value [time]")
-        series, fields, time = found.groups()
+        series, fields, time = _sections(line)
         measurement, tags = (_known_series if len(series) <= _REMEMBERED_CHARS else _series)(series)
         read = Raw if keep_tokens else _value
-        values = {_unescaped(name) if "\\" in name else name: read(token) for name, token in _FIELD.findall(fields)}
+        values = {name: read(token) for name, token in fields}
     except ValueError as error:
         raise Unreadable(Cause.SYNTAX, f"not line protocol: {error}") from None
-    document = {"measurement": measurement, "tags": dict(tags), "fields": values}
+    document: Document = {"measurement": measurement, "tags": dict(tags), "fields": values}
     if time:
         document["time"] = int(time)
     return document
+
+
+def _sections(line: str) -> tuple[str, Iterable[Sequence[str]], str | None]:
+    """The series, each field's name and token, and the time. A line with no quote or escape is simply split."""
+    if "\\" not in line and (found := _PLAIN_LINE.fullmatch(line)):
+        return found[1], [field.split("=") for field in found[2].split(",")], found[3]
+    if not (found := _LINE.fullmatch(line)):
+        raise ValueError("expected measurement[,tag=value] field=value [time]")
+    return found[1], [(_unescaped(name), token) for name, token in _FIELD.findall(found[2])], found[3]
 
 
 def _series(text: str) -> tuple[str, dict[str, str]]:

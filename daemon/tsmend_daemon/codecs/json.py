@@ -16,7 +16,6 @@ from tsmend_daemon.codecs.messages import MAX_NESTING, Cause, Unreadable
 from tsmend_daemon.codecs.syntax import Cells, Syntax
 
 _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[^][{}"]+', re.DOTALL)
-_ENVELOPE = {"schema", "payload"}
 
 encode = msgspec.json.Encoder().encode
 _tokens = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -45,7 +44,7 @@ class Json(Syntax):
         return cells
 
     def parse(self, text: bytes) -> Document:
-        if len(text) > MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING:
+        if len(text) > 2 * MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING:
             _check_depth(text)
         try:
             return _values(text)
@@ -62,12 +61,12 @@ class Json(Syntax):
         return document
 
     def write(self, document: Document, original: bytes) -> bytes:
-        if len(document) == 2 and document.keys() == _ENVELOPE:
+        if _is_envelope(document):
             _admit_nulls(document)
         return encode(document)
 
     def write_fill(self, document: Document, original: bytes, related: bool) -> bytes:
-        if "payload" in document and (template := self.parse(original)).keys() == _ENVELOPE:
+        if "payload" in document and _is_envelope(template := self.parse(original)):
             payload = document["payload"]
             document = {"schema": _schema_for(template["schema"], payload), "payload": payload}
         return encode(document)
@@ -76,15 +75,20 @@ class Json(Syntax):
         return msgspec.json.decode(value) if type(value) is Raw and memoryview(value)[0] in b'"tf' else value
 
     def revises_in_json(self, template: Document) -> bool:
-        return template.keys() != _ENVELOPE
+        return not _is_envelope(template)
 
     def carries_repair(self, document: Document) -> bool:
-        return "repair" not in document and ("payload" not in document or document.keys() != _ENVELOPE)
+        return "repair" not in document and not _is_envelope(document)
 
 
 class Telegraf(Json):
     def revision_of(self, template: Document) -> Document:
         return text_of(template, {*self.layout.measured, ("fields",)})
+
+
+def _is_envelope(document: Document) -> bool:
+    """Kafka Connect allows no third field."""
+    return len(document) == 2 and "payload" in document and "schema" in document
 
 
 def _leniently(text: bytes) -> Document:

@@ -10,7 +10,11 @@ from tsmend_daemon.codecs.keys import Keys
 from tsmend_daemon.codecs.options import WireOptions
 
 # The objects in which a format keeps its names and its numbers, so that a mapping need not spell them out.
-_HOMES = {"telegraf": ("tags", "fields"), "influx": ("tags", "fields"), "connect": ("payload", "payload")}
+_HOMES: dict[str, tuple[str | None, str | None]] = {
+    "telegraf": ("tags", "fields"),
+    "influx": ("tags", "fields"),
+    "connect": ("payload", "payload"),
+}
 
 
 class Source(NamedTuple):
@@ -38,7 +42,7 @@ class Layout:
         self.sensor = self._name(mapping.sensor_field)
         self.times = [] if self.record_time else [self._time(name, options) for name in mapping.time_field]
         self.label = self._name(mapping.channel_field or "channel") if self.is_long else ()
-        self.flag = self.number(mapping.flag_field)
+        self.flag = self._code(mapping.flag_field)
         value = "value" if bare else mapping.value_field or "value"
         self.value = self.number(value)  # of the long form
         self.sources = [self._source(value, channel) for channel in channels]
@@ -46,7 +50,7 @@ class Layout:
         self.paths = sorted(self.measured.union(self.sensor, self.label, *self.times))
 
     def number(self, name: str) -> Field:
-        return _field(name, self._names_home, self._numbers_home)
+        return self._field(name, self._numbers_home)
 
     def name_at(self, path: Path) -> str | None:
         """The name of a channel at this place, or None where the format keeps no values."""
@@ -55,25 +59,25 @@ class Layout:
         return ".".join(path[1:]) if path[0] == self._numbers_home else None
 
     def _source(self, value: str, channel: str) -> Source:
-        mapping = self.mapping
-        if not self.is_long:
-            return Source(*(self.number(of(channel)) for of in (mapping.field_of, mapping.flag_of, mapping.truth_of)))
-        flag = mapping.flag_fields.get(channel, f"{value}_flag")
-        return Source(*map(self.number, (value, flag, mapping.truth_fields.get(channel, f"{value}_truth"))))
+        mapping, name = self.mapping, value if self.is_long else self.mapping.field_of(channel)
+        flag = mapping.flag_fields.get(channel, f"{name}_flag")
+        truth = mapping.truth_fields.get(channel, f"{name}_truth")
+        return Source(self.number(name), self._code(flag), self.number(truth))
 
     def _name(self, name: str) -> Field:
-        return _field(name, self._numbers_home, self._names_home)
+        return self._field(name, None, self._numbers_home, self._names_home)
+
+    def _code(self, name: str) -> Field:
+        return self._field(name, self._names_home, self._numbers_home)
 
     def _time(self, name: str, options: WireOptions) -> Field:
         if options.format == "influx":
             return (("time",),)
         return (*self._name(name), ("timestamp",)) if options.format == "telegraf" else self._name(name)
 
-
-def _field(name: str, *homes: str | None) -> Field:
-    """A name that already starts at one of the homes is taken as it is."""
-    paths = paths_of(name)
-    if name.partition(".")[0] in homes and len(paths) > 1:
-        return paths[1:]
-    inside = ((home, *path) for home in dict.fromkeys(homes) if home for path in paths)
-    return (*paths, *inside)
+    def _field(self, name: str, *homes: str | None) -> Field:
+        """The name's paths in each home; None is the top. A name that starts at a home is taken as it is."""
+        paths = paths_of(name)
+        if paths[-1][0] in (self._names_home, self._numbers_home) and len(paths) > 1:
+            return paths[1:]
+        return tuple((home, *path) if home else path for home in dict.fromkeys(homes) for path in paths)

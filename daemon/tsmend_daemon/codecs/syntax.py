@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tsmend_daemon.codecs.documents import ABSENT, Document, Field, Path, lookup
+from tsmend_daemon.codecs.documents import ABSENT, Document, Field, Path
 from tsmend_daemon.codecs.layout import Layout
 from tsmend_daemon.codecs.messages import MAX_MESSAGE_BYTES, Cause, Unreadable
 
@@ -15,9 +15,10 @@ class Cells:
     """The fields of many messages, a column at a time. A message that could not be read has no fields."""
 
     count: int
-    documents: dict[int, Document] = field(default_factory=dict)  # the messages that were read one by one
+    documents: dict[int, Document] = field(default_factory=dict)  # those read one by one, in order
     faults: dict[int, Unreadable] = field(default_factory=dict)
     in_bulk: Callable[[Path], list[Any]] | None = None  # a column of all the other messages
+    _levels: dict[Path, tuple[list[Document], set[str]]] = field(default_factory=dict)  # objects, and their names
 
     def column(self, field: Field) -> list[Any]:
         """What each message has at the first of the field's places that it fills, or ABSENT."""
@@ -28,10 +29,24 @@ class Cells:
         return merged
 
     def _at(self, path: Path) -> list[Any]:
-        column = self.in_bulk(path) if self.in_bulk else [ABSENT] * self.count
-        for row, document in self.documents.items():
-            column[row] = lookup(document, path)
+        """May be empty where no message has the path."""
+        column = self.in_bulk(path) if self.in_bulk else []
+        if self.documents and (singles := self._of_documents(path)):
+            if len(singles) == self.count:
+                return singles
+            column = column or [ABSENT] * self.count
+            for row, cell in zip(self.documents, singles, strict=True):
+                column[row] = cell
         return column
+
+    def _of_documents(self, path: Path) -> list[Any]:
+        above, step = path[:-1], path[-1]
+        if above not in self._levels:
+            cells = self._of_documents(above) if above else self.documents.values()
+            objects = [cell if type(cell) is dict else {} for cell in cells]
+            self._levels[above] = objects, set().union(*objects)
+        objects, names = self._levels[above]
+        return [each.get(step, ABSENT) for each in objects] if step in names else []
 
 
 def is_empty(column: list[Any]) -> bool:

@@ -40,8 +40,8 @@ def _documents(records: Sequence[Record], syntax: Syntax) -> Iterator[tuple[Reco
 def _labels(layout: Layout, documents: Iterator[tuple[Record, Document]]) -> Iterator[str]:
     for record, document in documents:
         label = layout.keys.read(record.key)[1] if layout.keys.names_channel else name_of(find(document, layout.label))
-        if _is_number(find(document, layout.value)) and (label := label or (layout.is_bare and "value")):
-            yield label
+        if _is_number(find(document, layout.value)) and (label or layout.is_bare):
+            yield label or "value"
 
 
 def _numeric_fields(layout: Layout, documents: Iterator[tuple[Record, Document]]) -> Iterator[str]:

@@ -93,7 +93,8 @@ class _Columns:
         if self._long:
             channel = ((readings.marks != Mark.ABSENT) | ~np.isnan(truths)).argmax(axis=1)
             columns.append(pl.Series("channel", self._channels)[channel])
-            values, flags, truths = (np.take_along_axis(each, channel[:, None], 1) for each in (values, flags, truths))
+            chosen = np.arange(len(channel))[:, None], channel[:, None]
+            values, flags, truths = values[chosen], flags[chosen], truths[chosen]
         for index, name in enumerate(self._names):
             columns += self._point(name, values[:, index], flags[:, index], truths[:, index])
         return pl.DataFrame(columns)

@@ -71,5 +71,5 @@ def _code(codes: pl.Series) -> pl.Series:
     if codes.dtype != pl.String:
         return member
     words = codes.str.to_lowercase()
-    bare = _member(codes.name, pl.Series([0])).str.head(-1)[0] + words
+    bare: pl.Series = _member(codes.name, pl.Series([0])).str.head(-1)[0] + words
     return bare.zip_with(words.str.contains(_JSON_CODE).fill_null(False), member)
