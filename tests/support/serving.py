@@ -1,9 +1,10 @@
 """Daemons to test, as processes or in a thread, and the topics around them as another client library sees them."""
 
 import asyncio
+import multiprocessing
+import os
 import re
 import signal
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +49,7 @@ def frozen(process):
 
 def producer(address, **options):
     basics = {"bootstrap.servers": address, "enable.idempotence": True, "message.max.bytes": 20 << 20}
-    return Producer(QUIET | basics | {"queue.buffering.max.messages": 0} | options)
+    return Producer(QUIET | basics | {"queue.buffering.max.messages": 0, "delivery.report.only.error": True} | options)
 
 
 def send(client, topic, messages):
@@ -148,6 +149,38 @@ class Pipeline:
         return daemon
 
 
+def _command(arguments, environment, log):
+    from tsmend_daemon.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    os.dup2(os.open(log, os.O_WRONLY), 2)
+    sys.exit(main(arguments))
+
+
+class Forked:
+    """The `tsmend` command in a process of its own, forked from one that has already spent seconds on imports."""
+
+    def __init__(self, arguments, log):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__, "tsmend_daemon.cli.serve", "tsmend_daemon.serving.daemon"])
+        self._process = context.Process(target=_command, args=(arguments, dict(os.environ), log), daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"still running after {timeout} s"
+        return self.poll()
+
+    def send_signal(self, how):
+        if self.poll() is None:
+            os.kill(self.pid, how)
+
+
 class Process:
     """`tsmend serve`. As a context manager it must stop cleanly at the end."""
 
@@ -156,8 +189,8 @@ class Process:
         self.state_dir.parent.mkdir(parents=True, exist_ok=True)
         self._log = self.state_dir.with_name(f"{self.state_dir.name}-{time.monotonic_ns()}.log")
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-        with self._log.open("w") as log:
-            self.popen = subprocess.Popen([sys.executable, "-m", "tsmend_daemon", "serve", *flags], stderr=log)
+        self._log.touch()
+        self.popen = Forked(["serve", *flags], self._log)
 
     def __enter__(self):
         return self

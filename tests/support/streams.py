@@ -35,10 +35,11 @@ def faulty_stream(sensors, slots, partitions=4, seed=0, *, mess=True):
             starts = (rng.random(sensors) < chance) & (slot > 0)
             ends[starts] = slot + np.minimum(rng.pareto(1.1, starts.sum()) + 1, 150)
         values[flagged_until > slot, 0] += 40
+        flags, heard = (flagged_until > slot).tolist(), (silent_until <= slot).tolist()
         time, messages = START + slot * PERIOD, []
-        for sensor, (key, row, flag) in enumerate(zip(keys, values.tolist(), flagged_until > slot, strict=True)):
-            if silent_until[sensor] <= slot:
-                tail = b',"a_flag":true' * int(flag)
+        for sensor, (key, row, flag) in enumerate(zip(keys, values.tolist(), flags, strict=True)):
+            if heard[sensor]:
+                tail = b',"a_flag":true' * flag
                 body = b'{"sensor":"%s","time":%d,"a":%.2f,"b":%.1f,"c":%d%s}' % (key, time, *row, tail)
                 messages.append(Sent(sensor % partitions, key, body, (), time * 1000))
         if mess and slot % 97 == 50:

@@ -16,7 +16,7 @@ from tsmend_daemon.connection import BrokerError, client_options, explained, rea
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.fetching import Fetcher
 from tsmend_daemon.serving.group import Group
-from tsmend_daemon.serving.resuming import Shared
+from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.snapshots import Snapshots
 from tsmend_daemon.serving.stepping import Stepper
 from tsmend_daemon.serving.tally import Tally

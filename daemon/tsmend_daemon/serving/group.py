@@ -4,6 +4,7 @@ The consumer reads no records. Its partitions stay paused, and it is polled only
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
@@ -12,12 +13,14 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.protocol.group import HeartbeatRequest
 
 from tsmend.errors import SettingError
-from tsmend_daemon.connection import BrokerError, client_options
+from tsmend_daemon.connection import REFUSALS, BrokerError, client_options
 from tsmend_daemon.settings import ServeSettings
 
 _RETRY = 0.25
 _NEW_PARTITIONS_MS = 30_000  # how soon a partition added to the input is noticed
 _FOR_EVER_MS = 2**31 - 1
+
+log = logging.getLogger(__name__)
 
 
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -59,6 +62,13 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
                 raise SettingError(f"the group {self._settings.group_id} belongs to another program") from None
             except errors.FencedInstanceIdError:
                 raise BrokerError(f"another daemon has taken instance_id {self._settings.instance_id}") from None
+            except errors.KafkaError as error:
+                # aiokafka gives up its heartbeat at any answer that it does not know. Joining again restarts it.
+                if isinstance(error, REFUSALS) or self.consumer._coordinator._coordination_task.done():
+                    raise
+                log.warning("joining the group again: %s", error)
+                self.consumer._coordinator.request_rejoin()
+                await asyncio.sleep(_RETRY)
 
     async def leave(self) -> None:
         await asyncio.wait([asyncio.create_task(self.consumer.stop())], timeout=2)

@@ -1,37 +1,17 @@
 """Where a partition goes on from, once its earlier owners are fenced. Every choice made here is committed."""
 
 import logging
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commits import Commit, Metadata
-from tsmend_daemon.serving.fetching import Fetcher
-from tsmend_daemon.serving.group import Group
-from tsmend_daemon.serving.snapshots import Snapshots
-from tsmend_daemon.serving.stepping import Stepper
-from tsmend_daemon.serving.tally import Tally
+from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.writing import Writer
-from tsmend_daemon.settings import ServeSettings
 
 _PROBE = 256  # records whose median time stands for stream time
 _FIRST_STRIDE = 1 << 16
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Shared:
-    """What the workers of one daemon have in common."""
-
-    settings: ServeSettings
-    group: Group
-    fetcher: Fetcher
-    stepper: Stepper
-    snapshots: Snapshots
-    metrics: Metrics
-    tally: Tally
 
 
 async def resume(

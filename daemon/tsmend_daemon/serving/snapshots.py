@@ -43,7 +43,7 @@ class _Header(msgspec.Struct):
 def _checksum(header: str, arrays: Arrays) -> str:
     checksum = zlib.crc32(header.encode())
     for _, array in sorted(arrays.items()):
-        checksum = zlib.crc32(np.ascontiguousarray(array), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return str(checksum)
 
 

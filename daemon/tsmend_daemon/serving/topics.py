@@ -95,7 +95,9 @@ async def _create(client: AIOKafkaClient, names: Sequence[str], like: Topic, tim
         "message.timestamp.type": "CreateTime",
         "cleanup.policy": "delete",
     }
-    wanted = [(name, like.partitions, like.replicas, [], list(config.items())) for name in names]
+    wanted: list[tuple[object, ...]] = [
+        (name, like.partitions, like.replicas, [], list(config.items())) for name in names
+    ]
     node = client.cluster.controller.nodeId if client.cluster.controller else client.get_random_node()
     response = await client.send(node, CreateTopicsRequest(wanted, round(timeout * 1000), False))
     for name, code, reason in response.topic_errors:

@@ -17,7 +17,8 @@ from tsmend_daemon.codecs.registry import RegistryDown
 from tsmend_daemon.connection import REFUSALS
 from tsmend_daemon.serving.commits import Commit, Metadata
 from tsmend_daemon.serving.fetching import Feed
-from tsmend_daemon.serving.resuming import Shared, resume
+from tsmend_daemon.serving.resuming import resume
+from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.stepping import Progress
 from tsmend_daemon.serving.topics import Topic
 from tsmend_daemon.serving.writing import Writer
@@ -92,7 +93,7 @@ class Worker:
         return Writer(self._shared.settings, self.partition, topics, self._shared.group.consumer.commit)
 
     async def _back_off(self, error: Exception) -> None:
-        self.obstacle = AWAY
+        self.obstacle = "waiting for the schema registry" if isinstance(error, RegistryDown) else AWAY
         cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         where = {"topic": self._shared.settings.input_topic, "partition": self.partition, "offset": self.committed}
         log.warning("starting again from the committed offset: %s", cause, extra=where)

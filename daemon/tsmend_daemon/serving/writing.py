@@ -88,13 +88,23 @@ class Writer:
             retry_backoff_ms=_RETRY_MS,
         )
         try:
-            async with self._deadline():
-                producer.client.set_topics([packer.topic.name for packer in self._packers])
-                await producer.start()
-                await _all(*(producer.partitions_for(packer.topic.name) for packer in self._packers))
+            await self._start()
             yield
         finally:
             await discard(producer)
+
+    async def _start(self) -> None:
+        names = [packer.topic.name for packer in self._packers]
+        try:
+            async with self._deadline():
+                self._producer.client.set_topics(names)
+                await self._producer.start()
+                await _all(*map(self._producer.partitions_for, names))
+        except errors.InvalidTransactionTimeout:
+            raise SettingError("broker_timeout is over half of the broker's transaction.max.timeout.ms") from None
+        except TimeoutError:
+            hint = "; with under three brokers, transaction.state.log.replication.factor and .min.isr must be lowered"
+            raise errors.KafkaError(f"no producer could start in time{hint * self._transactional}") from None
 
     @property
     def worn(self) -> bool:
