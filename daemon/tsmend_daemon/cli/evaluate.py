@@ -69,7 +69,12 @@ def evaluate(
     subject = experiment.Subject.read(history, mapping.overrides(), rules.declarations(), rules.period_us(), trained)
     for note in subject.notes:
         say(note)
-    evaluation = experiment.evaluate(subject, plan, lambda name: ProgressLines(partial(say, f"training {name}:")))
+
+    def watch(name: str) -> ProgressLines:
+        say(f"training {name}")
+        return ProgressLines(partial(say, " "))
+
+    evaluation = experiment.evaluate(subject, plan, watch)
     Console().print(*terminal.tables(evaluation))
     page = report.as_html(evaluation, ", ".join(path.name for path in history))
     with atomic_path(out) as html_file, atomic_path(json) as json_file:

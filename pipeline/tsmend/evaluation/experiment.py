@@ -123,6 +123,8 @@ def evaluate(subject: Subject, plan: Plan, watch: Watcher = lambda _: None) -> E
     trials = (injected_trial(history, period, test_from, spread, rate, plan.seed) for rate in plan.rates)
     errors = [judge.errors(trial, number, plot=number == len(plan.rates) // 2) for number, trial in enumerate(trials)]
     injected = judge.scoreboard(errors, plan.rates, KINDS)
+    if not injected.by_rate:
+        raise InputError("too little history to evaluate on: no fault fell in its last fifth")
     return Evaluation(subject, test_from, spread, judge.contenders, trainings, injected, references, judge.examples)
 
 

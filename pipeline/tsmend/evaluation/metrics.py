@@ -113,4 +113,4 @@ def spell(value: float | None) -> str:
     """Three significant digits, with no exponent for ordinary sizes."""
     if value is None:
         return "n/a"
-    return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:#.3g}"
+    return f"{value:,.0f}" if 99.95 <= value < 1e7 else f"{value:#.3g}"
