@@ -1,7 +1,7 @@
 """Seeded streams of readings, with faults in runs of mixed length, and the models that repair them."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +86,7 @@ def frame_of(readings):
     )
 
 
+@lru_cache(1)
 def stream_of(load):
     readings, names = faulty(load), channel_names(load.channels)
     flag = pl.coalesce(*(pl.when(f"{name}_flag").then(pl.lit(f',"{name}_flag":true}}')) for name in names), pl.lit("}"))

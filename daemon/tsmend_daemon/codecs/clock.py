@@ -1,7 +1,7 @@
 """A batch's times, read and spelt.
 
 `tsmend.tables.times` knows every spelling, at a fixed cost a call that a stream of small batches cannot pay. So
-ISO 8601 and whole epoch numbers take a shorter way here, to the same result.
+ISO 8601 and epoch numbers take a shorter way here, to the same result.
 """
 
 import re
@@ -78,12 +78,17 @@ class Clock:
                 spelt[row] = text
         return spelt
 
+    def epoch(self, millis: int) -> int | None:
+        """A record's timestamp as a stamp of the finest unit allowed, or None if it is no likely time."""
+        unit = self._units[-1] if self._units else _PER_SECOND["ns"]
+        return millis * unit // 1000 if millis >= _USUAL[0] * 1000 else None
+
     def _quick(self, stamp: Any) -> _Iso | int | None:
         """An ISO spelling, or an epoch's units in a second, or None where there is no short way."""
         if type(stamp) is str and len(stamp) <= _LONGEST and self._mapping.time_format is None:
             offset = stamp[-6:] if stamp[-6:-5] in "+-" else ""
             return _iso_of(stamp.encode().translate(_ZEROS), offset, self._mapping.timezone)
-        if type(stamp) is int:
+        if type(stamp) in (int, float):
             for unit in self._units:
                 if _USUAL[0] * unit <= stamp < _USUAL[1] * unit:
                     return unit
@@ -114,11 +119,14 @@ def _read_iso(stamps: list[str], spelling: _Iso) -> Times:
     return _usual(times, SECOND)
 
 
-def _read_epochs(stamps: list[int], per_second: int) -> Times:
-    if set(map(type, stamps)) != {int}:
+def _read_epochs(stamps: list[float], per_second: int) -> Times:
+    if not (types := set(map(type, stamps))) <= {int, float}:
         raise TypeError
-    numbers = _usual(np.fromiter(stamps, np.int64, len(stamps)), per_second)
-    return numbers // (per_second // SECOND) if per_second > SECOND else numbers * (SECOND // per_second)
+    whole = _usual(np.fromiter(stamps, np.int64, len(stamps)), per_second)
+    if per_second > SECOND:
+        return whole // (per_second // SECOND)
+    fraction = np.fromiter(stamps, np.float64, len(stamps)) % 1 if float in types else np.zeros(1)
+    return whole * (SECOND // per_second) + np.rint(fraction * (SECOND // per_second)).astype(np.int64)
 
 
 def _usual(numbers: Times, per_second: int) -> Times:

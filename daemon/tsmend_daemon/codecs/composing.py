@@ -12,7 +12,7 @@ from tsmend_daemon.codecs.changes import Change, changes_of
 from tsmend_daemon.codecs.clock import Clock
 from tsmend_daemon.codecs.documents import ABSENT, Document, Field, find, lookup, parent_of, place, text_of
 from tsmend_daemon.codecs.json import encode
-from tsmend_daemon.codecs.messages import MAX_COPIED_BYTES, Decoded, Headers, Message, Record, Unreadable
+from tsmend_daemon.codecs.messages import MAX_COPIED_BYTES, Decoded, Headers, Message, Record, Unreadable, name_of
 from tsmend_daemon.codecs.syntax import Syntax
 
 
@@ -21,7 +21,7 @@ class _Example(msgspec.Struct, gc=False):
     text: bytes
     document: Document
     sensor: str
-    name: Any  # the sensor as the message spelt it
+    name: Any  # the sensor as the message spelt it, or ABSENT if it came from the key
 
 
 class Composer:
@@ -69,6 +69,7 @@ class Composer:
                 latest = row = change.reading
                 position, text = decoded.positions.item(row), decoded.texts[row]
                 sensor, name = decoded.readings.sensors[row], decoded.names[row]
+                name = name if name == sensor or name_of(name) else ABSENT
                 example = _Example(decoded.records[position], text, self._syntax.parse(text), sensor, name)
             yield position, example, change, stamp
 

@@ -169,7 +169,8 @@ class Batch:
         if more:
             stamps = [" ".join(map(str, parts)) for parts in zip(stamps, *more, strict=True)]
         if self._syntax.timeless:
-            stamps = [r.timestamp * 10**6 if s is ABSENT else s for s, r in zip(stamps, self._owners, strict=True)]
+            epoch = self._clock.epoch
+            stamps = [epoch(r.timestamp) if s is ABSENT else s for s, r in zip(stamps, self._owners, strict=True)]
         rows = None if ours.all() else np.flatnonzero(ours)
         times = np.zeros(len(stamps), np.int64)
         if wanted := _taken(stamps, rows):

@@ -63,7 +63,7 @@ class Influx(Syntax):
         series = _escaped(document["measurement"], _IN_MEASUREMENT) + "".join(tags)
         time = f" {round(document['time'])}" if "time" in document else ""
         # The protocol has no null, and no line without a field.
-        return f"{series} {','.join(fields) or 'tsmend_empty=true'}{time}".encode()
+        return f"{series} {','.join(fields) or 'repair_empty=true'}{time}".encode()
 
     def write_fill(self, document: Document, original: bytes, related: bool) -> bytes:
         if "measurement" not in document:

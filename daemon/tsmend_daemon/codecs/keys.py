@@ -9,7 +9,7 @@ from tsmend_daemon.codecs.messages import MAX_SENSOR_CHARS
 
 _SENSOR, _CHANNEL = "{sensor}", "{channel}"
 _PLACEHOLDER = re.compile(r"(\{sensor\}|\{channel\})")
-_REMEMBERED = 1 << 17
+_REMEMBERED, _REMEMBERED_BYTES = 1 << 17, 128
 
 
 class Keys:
@@ -30,7 +30,9 @@ class Keys:
 
     def read(self, key: bytes | None) -> tuple[str | None, str | None]:
         """The sensor and the channel's label, or None for what the key does not tell."""
-        return self._remembered(key) if key is not None and len(key) <= MAX_SENSOR_CHARS else (None, None)
+        if key is None or len(key) > MAX_SENSOR_CHARS:
+            return None, None
+        return self._remembered(key) if len(key) <= _REMEMBERED_BYTES else self._match(key)
 
     def write(self, sensor: str, label: str) -> bytes:
         return "".join({_SENSOR: sensor, _CHANNEL: label}.get(piece, piece) for piece in self._pieces).encode()

@@ -20,6 +20,7 @@ EXAMPLES = [
     1709294400123,
     1709294400123456789,
     1709294400.25,
+    1709294400.1237896,
     "1709294400",
 ]
 
@@ -31,7 +32,13 @@ def variations(draw):
     text = str(example)
     edits = draw(st.lists(st.tuples(st.integers(0, len(text) - 1), st.sampled_from("0123456789" * 3 + " -:TZ\né"))))
     stamps = [text[:at] + letter + text[at + 1 :] for at, letter in edits[:3]]
-    return [example, *(int(stamp) if stamp.isdigit() and isinstance(example, int) else stamp for stamp in stamps)]
+    return [example, *(stamp if isinstance(example, str) else number(stamp) for stamp in stamps)]
+
+
+def number(text):
+    if text.isdigit():
+        return int(text)
+    return float(text) if text.replace(".", "", 1).isdigit() else text
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

@@ -103,7 +103,7 @@ def test_the_long_form_has_a_fill_for_each_channel():
 
 
 def test_a_revision_holds_sensor_time_values_and_repair():
-    records = records_of({"time": 1709294400, "a": 1, "site": "north"}, key=b"s1", headers=TRACE)
+    records = records_of({"sensor": None, "time": 1709294400, "a": 1, "site": "north"}, key=b"s1", headers=TRACE)
     (revision,) = through(codec_for(), records, revisions=[gap()]).revised
     assert json.loads(revision.value) == {"sensor": "s1", "time": 1709294340, "a": 1.5, "repair": {"a": ORIGIN}}
     assert (revision.key, dict(revision.headers)) == (b"s1", {"tsmend-format": b"1"})

@@ -22,6 +22,10 @@ def test_the_key_and_the_record_stand_in():
     assert (readings.sensors, readings.times.tolist(), readings.marks[0, 0]) == (["k"], [NOON_US], Mark.FLAGGED)
 
 
+def test_no_time_at_all():
+    assert CODEC.decode(records_of(b"air a=1", timestamp=-1)).rejections[0].cause == Cause.TIME
+
+
 @pytest.mark.parametrize("line", [b"air", b"air a", b"air a=", b"air,x a=1", b'air a="1', b"air a=1x", b"air a=1 soon"])
 def test_one_bad_line_rejects_its_record(line):
     decoded = CODEC.decode(records_of(b"air a=1\n" + line, b"air a=2"))
@@ -43,7 +47,7 @@ def test_a_repair_keeps_each_fields_type_and_the_rest_of_the_line():
 def test_a_value_that_cannot_be_repaired_is_left_out():
     records = records_of(b"air a=1,b=2 1", b"air a=1 1")
     output = through(CODEC, records, repairs=[Point(**NOTHING), Point(1, **NOTHING)]).output
-    assert [message.value for message in output] == [b"air b=2 1", b"air tsmend_empty=true 1"]
+    assert [message.value for message in output] == [b"air b=2 1", b"air repair_empty=true 1"]
 
 
 def test_several_lines_in_a_record():
