@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from tests.support.kafka import ApacheKafka
 from tests.support.models import small_model_path
-from tests.support.serving import Pipeline, frozen, producer, send
+from tests.support.serving import Pipeline, frozen, producer, send, until
 from tests.support.streams import Verdict, compare, faulty_stream, flat, unaccounted
 
 PARTITIONS = 8
@@ -29,7 +29,8 @@ class Chaos:
         self._kafka, self._random, self._folder = kafka, random.Random(seed), Path(folder)
         quick = {"session_timeout": SESSION, "broker_timeout": 10, "stop_timeout": 5, "snapshot_interval": 4}
         self.pipeline = Pipeline(kafka, folder, small_model_path(), input_topic=kafka.topic(PARTITIONS), **quick)
-        self._settings, self._daemons, self._restarts, self._done = settings, {}, count(), 0.0
+        self._settings, self._daemons, self._restarts = settings, {}, count()
+        self._done, self._fed = 0.0, False  # the share of the failures that are over, and whether all input is sent
 
     def run(self, slots, plan, report=lambda line: None):
         """Returns how the output differs from an undisturbed run's."""
@@ -74,7 +75,8 @@ class Chaos:
             step = len(slots) if self._done > 1 else max(behind // 40, 1)
             send(client, self.pipeline.input, flat(slots[sent : sent + step]))
             sent += step
-            time.sleep(0.05 if behind > 0 else 0.15)
+            time.sleep(0.05 if behind > 0 else 0.1 - behind / 500)
+        self._fed = True
 
     def _undisturbed(self, slots):
         calm = Pipeline(self._kafka, self._folder, small_model_path(), input_topic=self.pipeline.input)
@@ -92,11 +94,15 @@ class Chaos:
         self._daemons[host] = self.pipeline.process(state_dir=folder, **static, **self._settings)
 
     def _victim(self):
-        """A daemon that has partitions, at a random moment: fencing, restoring or repairing."""
+        """A daemon at a random moment: one time in four just after it is given partitions, else in full flow."""
         host = self._random.choice(sorted(self._daemons))
-        self._daemons[host].says("assigned")
-        time.sleep(self._random.uniform(0, 2.5))
-        return host, self._daemons[host]
+        daemon = self._daemons[host]
+        daemon.says("assigned")
+        if self._random.random() < 0.75:
+            before = daemon.metric("messages_total")
+            until(lambda: daemon.metric("messages_total") > before or self._fed, "a commit", timeout=600)
+        time.sleep(self._random.uniform(0, 1))
+        return host, daemon
 
     def kill(self):
         host, daemon = self._victim()
@@ -135,7 +141,7 @@ def main():
     parser.add_argument("--delivery", default="exactly-once")
     parser.add_argument("--folder", type=Path, help="keep the logs and the broker's data here")
     arguments = parser.parse_args()
-    slots = list(faulty_stream(128, 8000, PARTITIONS, arguments.seed))
+    slots = list(faulty_stream(200, 5200, PARTITIONS, arguments.seed))
     with TemporaryDirectory() as scratch, ApacheKafka((folder := arguments.folder or Path(scratch)) / "kafka") as kafka:
         chaos = Chaos(kafka, folder, arguments.seed, delivery=arguments.delivery)
         verdict = chaos.run(slots, FULL, lambda line: print(line, flush=True))

@@ -1,8 +1,7 @@
 """`tsmend serve`."""
 
-import asyncio
+import os
 import signal
-import sys
 
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.settings import ServeSettings
@@ -13,10 +12,10 @@ def serve(*, settings: ServeSettings) -> None:
     """Repair a Kafka topic as it flows. SIGHUP loads the model again, and SIGTERM stops cleanly."""
     # Until the model is warm there is nothing to reload, and nothing to finish.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
     from tsmend_daemon.logs import start_logging
     from tsmend_daemon.serving.daemon import run
 
     start_logging(settings.log_format, settings.log_level)
-    asyncio.run(run(settings))
+    run(settings)

@@ -107,16 +107,15 @@ class Crew:
         if (owned := self._group.owned) is None:
             return
         log.info("assigned", extra={"group": self._settings.group_id, "partitions": sorted(owned)})
+        for partition in owned:
+            if partition not in self._workers:
+                self._workers[partition] = Worker(self._shared, partition, self._topics_with)
+            self._workers[partition].start(self._tasks)
         leaving = [worker for partition, worker in self._workers.items() if partition not in owned]
         await asyncio.gather(*(worker.stop() for worker in leaving))
         for worker in leaving:
             del self._workers[worker.partition]
             self._shared.metrics.forget(worker.partition)
-        for partition in owned if self._group.owned is owned else ():
-            if partition not in self._workers:
-                self._workers[partition] = Worker(self._shared, partition, self._topics_with)
-            self._workers[partition].start(self._tasks)
-        for worker in leaving:
             await worker.save()
 
     async def _revoking(self) -> None:

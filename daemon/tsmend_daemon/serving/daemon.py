@@ -22,7 +22,7 @@ from tsmend_daemon.serving.worker import AWAY
 from tsmend_daemon.settings import ServeSettings
 
 _TURN = 0.2
-_TIDY_EVERY = 10
+_TIDY_EVERY = 30
 
 log = logging.getLogger(__name__)
 
@@ -119,21 +119,24 @@ def _stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         loop.default_exception_handler(context)
 
 
-async def run(settings: ServeSettings) -> None:
-    health = Health(Metrics())
+async def _listen(daemon: Daemon) -> None:
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_stray)
+    loop.add_signal_handler(signal.SIGTERM, daemon.ask_to_stop)
+    loop.add_signal_handler(signal.SIGINT, daemon.ask_to_stop)
+    loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
+    await daemon.run()
+
+
+def run(settings: ServeSettings) -> None:
+    """Takes over the process: its signals, its threads and its garbage collector."""
     logging.getLogger("aiokafka").setLevel(logging.WARNING if settings.log_level == "debug" else logging.CRITICAL)
     torch.set_num_threads(1)
-    with ThreadPoolExecutor(1, "engine") as thread:
-        daemon = Daemon(
-            settings, health, Stepper(thread.submit(Loaded.load, settings).result(), thread, health.metrics)
-        )
-        loop.add_signal_handler(signal.SIGTERM, daemon.ask_to_stop)
-        loop.add_signal_handler(signal.SIGINT, daemon.ask_to_stop)
-        loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
+    health = Health(Metrics())
+    with ThreadPoolExecutor(1, "engine", torch.set_num_threads, (1,)) as thread:
+        daemon = Daemon(settings, health, Stepper(Loaded.load(settings), thread, health.metrics))
         # Records hold no cycles. Collecting by count would scan them over and over, so the loop collects by time.
         gc.freeze()
         gc.disable()
         with listening(health, settings.metrics_host, settings.metrics_port):
-            await daemon.run()
+            asyncio.run(_listen(daemon))

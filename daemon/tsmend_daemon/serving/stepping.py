@@ -115,17 +115,18 @@ class Stepper:
     async def run(self) -> None:
         while await self._called.wait():
             self._called.clear()
-            while self._waiting:
-                jobs, futures = zip(*self._gather(), strict=True)
-                for future, error in zip(futures, await self.call(self._step, self.loaded, jobs), strict=True):
+            while taken := self._gather():
+                errors = await self.call(self._step, self.loaded, [job for job, _ in taken])
+                for (_, future), error in zip(taken, errors, strict=True):
                     _settle(future, error)
-                del jobs
 
     def _gather(self) -> list[tuple[_Job, asyncio.Future[None]]]:
         taken, records = [], 0
         while self._waiting and records < _STEP_RECORDS:
-            taken.append(self._waiting.popleft())
-            records += len(taken[-1][0].records)
+            job, future = self._waiting.popleft()
+            if not future.cancelled():
+                taken.append((job, future))
+                records += len(job.records)
         return taken
 
     def _step(self, loaded: Loaded, jobs: Sequence[_Job]) -> list[TsmendError | None]:

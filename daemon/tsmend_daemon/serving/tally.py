@@ -56,7 +56,7 @@ class Tally:
         self._matched |= bool(len(decoded.readings))
         self._unmatched = 0 if len(decoded.readings) else self._unmatched + len(decoded.records)
         if self._unmatched >= (_UNMATCHED if self._matched else 1):
-            self._remind("no message matches the mapping, so nothing is repaired: `tsmend check` shows why")
+            self._remind("lately no message matches the mapping: `tsmend check` shows why")
         if decoded.keyless:
             self._remind("messages have no key, so their gaps are not filled: have the producer key them by sensor")
         if decoded.unknown_codes:

@@ -25,8 +25,8 @@ from tsmend_daemon.serving.writing import Writer
 
 AWAY = "waiting for the broker"
 
-_IN_HAND = 1 << 18  # records that all of a daemon's partitions together may have in hand
-_LEAST_CHUNK = 1024
+_IN_HAND = 1 << 16  # records that all of a daemon's partitions together may have in hand
+_LEAST_CHUNK = 4096  # over which a commit's fixed cost is small
 _BACKOFF = (0.05, 5.0)
 # aiokafka asserts, or calls an operation illegal, when its producer has failed in the background.
 _PASSING = (errors.KafkaError, errors.IllegalOperation, AssertionError, OSError, RegistryDown)

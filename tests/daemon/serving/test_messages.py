@@ -16,6 +16,8 @@ from tests.support.serving import Pipeline, Sent, producer, send
 from tests.support.streams import NOISE, Verdict, compare, faulty_stream, flat, reading, unaccounted
 from tsmend.engine.engine import Engine
 from tsmend.errors import SettingError
+from tsmend_daemon.codecs.codec import Codec
+from tsmend_daemon.codecs.registry import RegistryDown
 from tsmend_daemon.demo.broker import embedded_broker
 
 
@@ -130,6 +132,27 @@ def test_sensors_past_the_limit_pass_and_are_counted(single, caplog):
     assert [record.value for record in single.read()] == [message.value for message in messages]
     assert (daemon.metric("sensors"), daemon.metric("unusual_readings_total", kind="untracked")) == (10, 20)
     assert "max_sensors" in caplog.text
+
+
+def test_an_idle_sensor_is_evicted_and_counted(single):
+    single.send([reading("quiet", 0), *(reading("steady", slot) for slot in range(3000))])
+    daemon = single.run(commit_messages=500)
+    assert (daemon.metric("sensors"), daemon.metric("evicted_sensors_total")) == (1, 1)
+
+
+def test_an_absent_schema_registry_delays_messages_and_rejects_none(single, monkeypatch):
+    decode, outages = Codec.decode, iter([False, True, True])
+
+    def sometimes(*arguments, **keywords):
+        if next(outages, False):
+            raise RegistryDown("away")
+        return decode(*arguments, **keywords)
+
+    monkeypatch.setattr(Codec, "decode", sometimes)
+    messages = [reading("s", slot) for slot in range(30)]
+    single.send(messages)
+    single.run(commit_messages=10)
+    assert single.read() == messages
 
 
 def test_missing_outputs_are_made_like_the_input(kafka, tmp_path):
