@@ -22,9 +22,13 @@ COMMANDS = {
     "export": "Save a topic as a history file.",
 }
 
-app = App(name="tsmend", help="Repairs faulty sensor readings.", version=lambda: version("tsmend"))
-for name, summary in COMMANDS.items():
-    app.command(f"tsmend_daemon.cli.{name}:{name}", name=name, help=summary)
+
+def _app(arguments: list[str]) -> App:
+    """The list of commands shows their summaries; a command's own help is its docstring."""
+    app = App(name="tsmend", help="Repairs faulty sensor readings.", version=lambda: version("tsmend"))
+    for name, summary in COMMANDS.items():
+        app.command(f"tsmend_daemon.cli.{name}:{name}", name=name, help=None if arguments[:1] == [name] else summary)
+    return app
 
 
 def _fail(error: Exception, status: int) -> int:
@@ -33,13 +37,16 @@ def _fail(error: Exception, status: int) -> int:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        command, bound, _ = _app(arguments).parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
     except (CycloptsError, SettingError, ModelError) as error:
         return _fail(error, EXIT_CONFIG)
     except (TsmendError, OSError) as error:
         return _fail(error, EXIT_FAILURE)
+    except MemoryError:
+        return _fail(MemoryError("out of memory"), EXIT_FAILURE)
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     return 0

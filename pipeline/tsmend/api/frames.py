@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from tsmend.tables.sources import Source, index_names, is_paths
-from tsmend.tables.table import column
 
 
 def is_pandas(source: Source) -> bool:
@@ -16,7 +15,7 @@ def is_pandas(source: Source) -> bool:
 def like(source: Source, frame: pl.DataFrame, channels: tuple[str, ...]) -> Any:
     """An array for an array, with the values alone; pandas for pandas, with its index; otherwise polars."""
     if isinstance(source, np.ndarray):
-        return frame.select(map(column, channels)).to_numpy(writable=True).reshape(source.shape)
+        return frame.select(map(pl.col, channels)).to_numpy(writable=True).reshape(source.shape)
     return _as_pandas(frame, source) if is_pandas(source) else frame
 
 

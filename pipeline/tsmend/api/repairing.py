@@ -105,8 +105,8 @@ def _mended(source: Source, way: Way, overrides: Overrides, notes: Counter[int])
 
 
 def _account(patches: pl.LazyFrame) -> Iterator[str]:
-    counts = patches.group_by("reason").agg(pl.len(), valued=pl.col("value").count()).sort("reason")
-    counts = counts.collect(engine="streaming")
+    grouped = patches.group_by("reason").agg(pl.len(), valued=pl.col("value").count()).sort("reason")
+    counts = grouped.collect(engine="streaming")
     repairs, suspects = counts.filter(pl.col("reason") != SUSPECT), counts.filter(reason=SUSPECT)["len"].sum()
     reasons = ", ".join(f"{count:,} {REASON_NAMES[reason]}" for reason, count, _ in repairs.iter_rows())
     yield f"points repaired: {repairs['len'].sum():,}" + (f" ({reasons})" if reasons else "")

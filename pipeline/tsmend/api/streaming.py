@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from tsmend.model.model import Model
 
 _METHOD_NAMES = {method.value: method.name.lower() for method in Method}
-_REVISED = {"sensor": pl.String, "time": pl.Datetime("us", "UTC"), "channel": pl.String}
-_REVISED |= dict.fromkeys(("raw", "value", "low", "high"), pl.Float64) | dict.fromkeys(("reason", "method"), pl.String)
+_REVISED = pl.Schema(
+    [("sensor", pl.String()), ("time", pl.Datetime("us", "UTC")), ("channel", pl.String())]
+    + [(name, pl.Float64()) for name in ("raw", "value", "low", "high")]
+    + [(name, pl.String()) for name in ("reason", "method")]
+)
 
 
 class Update(NamedTuple):
@@ -53,7 +56,6 @@ class Repairer:
             batch = whole(parser, as_given=True)
             (result,) = self._engine.step([(self._state, batch.readings)])
             live = pl.concat(Mender(parser, live_patches(batch, result).lazy()).frames())
-        self._mapping = parser.mapping
         return Update(
             like(readings, live, self.model.channels), self._as_given(readings, self._named(result.revisions))
         )
@@ -69,7 +71,7 @@ class Repairer:
     def _named(self, points: Points) -> pl.DataFrame:
         names = {"channel": dict(enumerate(self.model.channels)), "reason": REASON_NAMES, "method": _METHOD_NAMES}
         named = (pl.col(name).replace_strict(words, return_dtype=pl.String) for name, words in names.items())
-        return frame_of(points).with_columns(named).cast(pl.Schema(_REVISED))
+        return frame_of(points).with_columns(named).cast(_REVISED)
 
     @staticmethod
     def _as_given(readings: Source, frame: pl.DataFrame) -> Any:

@@ -13,8 +13,8 @@ from tsmend.tables.layout import is_value
 from tsmend.tables.mapping import DateOrder, Mapping
 from tsmend.tables.numbers import is_text
 from tsmend.tables.spellings import is_written_time, possible_orders
-from tsmend.tables.table import Table, column, listing, plain
-from tsmend.tables.times import NO_TIME, parse_times
+from tsmend.tables.table import Table, listing, plain
+from tsmend.tables.times import NO_TIME, nearest_midnights, parse_times
 
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 
@@ -28,17 +28,17 @@ _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 def time_cells(fields: Sequence[str]) -> pl.Expr:
     """One column as it is; several as text, joined."""
-    return column(fields[0]) if len(fields) == 1 else pl.concat_str(map(time_part, fields), separator=" ")
+    return pl.col(fields[0]) if len(fields) == 1 else pl.concat_str(map(time_part, fields), separator=" ")
 
 
 def time_part(name: str) -> pl.Expr:
     """A sheet keeps a date as its midnight, a time of day on its day zero, and 7 as 7.0."""
     padding = r"^1899-12-3\d | 00:00:00(\.0+)?$|\.0$"
-    return column(name).cast(pl.String).str.strip_chars().str.replace(padding, "")
+    return pl.col(name).cast(pl.String).str.strip_chars().str.replace(padding, "")
 
 
 def guess_time_fields(table: Table) -> tuple[str, ...]:
-    clocks = _times_of_day(table)
+    clocks = [name for name in table.schema if _is_time_of_day(table.sample[name])]
     moments = [name for name in _columns_where(table, is_written_time) if name not in clocks]
     dates = [name for name in moments if _is_midnights(table.sample[name])]
     numbers = [name for name in _columns_where(table, is_value) if name not in moments and _NUMBER_NAME.fullmatch(name)]
@@ -58,15 +58,15 @@ def guess_time_fields(table: Table) -> tuple[str, ...]:
 
 def lacks_date(table: Table, name: str) -> bool:
     """Whether a column is a time of day: written as one, or a small number such as 1830 beside a date."""
-    if name in _times_of_day(table):
+    if _is_time_of_day(table.sample[name]):
         return True
-    small = name in _columns_where(table, re.compile(r"\d{1,6}([.,]\d+)?").fullmatch)
+    small = _mostly(table.sample[name], re.compile(r"\d{1,6}([.,]\d+)?").fullmatch)
     return small and bool(_columns_where(table, is_written_time) or table.find("date") or table.find("year"))
 
 
 def settle_clock(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Mapping:
     """Adds what the table shows: the order of its dates, the meaning of its numbers, a zone in its header."""
-    cells = table.sample.select(time_cells(mapping.time_field)).to_series().drop_nulls()
+    cells = _first_cells(table, mapping)
     zone = re.search(r"(?:GMT|UTC) ?([-+])(0\d|1[0-2]):00", " ".join(mapping.time_field))
     if zone and int(zone[2]) and "timezone" not in chosen and mapping.timezone == "UTC":
         mapping = replace(mapping, timezone=f"Etc/GMT{'-' if zone[1] == '+' else '+'}{int(zone[2])}")
@@ -80,21 +80,33 @@ def settle_clock(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Mapp
     return _settle_numbers(table, mapping, texts) if mapping.epoch_unit is None else mapping
 
 
+def is_daily(table: Table, mapping: Mapping) -> bool:
+    """Whether the times are local midnights, which a change of clocks puts 23 or 25 hours apart."""
+    if mapping.timezone == "UTC":
+        return False
+    times = np.setdiff1d(parse_times(_first_cells(table, mapping), mapping), [NO_TIME])
+    return len(times) > 1 and bool((nearest_midnights(times, mapping.timezone) == times).all())
+
+
+def _first_cells(table: Table, mapping: Mapping) -> pl.Series:
+    return table.sample.select(time_cells(mapping.time_field)).to_series().drop_nulls()
+
+
 def _columns_where(table: Table, test: Callable[[str], object]) -> list[str]:
-    """Those where most of the first cells pass."""
-    names = [
-        name
-        for name, dtype in table.schema.items()
-        if is_text(dtype) or dtype.is_numeric() or dtype in (pl.Datetime, pl.Date, pl.Time)
-    ]
-    heads = {name: table.sample[name].drop_nulls().head(20).cast(pl.String).str.strip_chars() for name in names}
-    return [name for name, head in heads.items() if 2 * sum(bool(test(cell)) for cell in head) > len(head)]
+    return [name for name in table.schema if _mostly(table.sample[name], test)]
 
 
-def _times_of_day(table: Table) -> list[str]:
-    """10.03.04 may be a date, but no date has a month of 00."""
-    found = _columns_where(table, _TIME_OF_DAY.fullmatch)
-    return [name for name in found if table.sample[name].cast(pl.String).str.contains(r":|\.(00|[3-5]\d)\.").any()]
+def _mostly(cells: pl.Series, test: Callable[[str], object]) -> bool:
+    """Whether most of the first cells pass, as text."""
+    if not (is_text(cells.dtype) or cells.dtype.is_numeric() or cells.dtype in (pl.Datetime, pl.Date, pl.Time)):
+        return False
+    head = cells.drop_nulls().head(20).cast(pl.String).to_list()
+    return 2 * sum(bool(test(cell.strip())) for cell in head) > len(head)
+
+
+def _is_time_of_day(cells: pl.Series) -> bool:
+    """10.03.04 may be a date, but no date has a month of 00 or 30."""
+    return _mostly(cells, _TIME_OF_DAY.fullmatch) and cells.cast(pl.String).str.contains(r":|\.(00|[3-5]\d)\.").any()
 
 
 def _is_midnights(cells: pl.Series) -> bool:

@@ -3,6 +3,7 @@
 A field that the user names must exist. One that a model remembers gives way to what the table has.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tsmend.errors import InputError, SettingError
-from tsmend.tables.clocks import guess_time_fields, lacks_date, settle_clock
+from tsmend.tables.clocks import guess_time_fields, is_daily, lacks_date, settle_clock
 from tsmend.tables.guesses import guess_channels, guess_labels, guess_long_form, guess_sensor, refuse_mixed_series
 from tsmend.tables.mapping import Decimal, Mapping, flag_name
 from tsmend.tables.numbers import settle_decimal
@@ -36,6 +37,7 @@ class Columns:
     flag: str | None
     values: tuple[Values, ...]
     decimal: Decimal | None
+    daily: bool
     notes: list[str]
 
     @property
@@ -51,18 +53,21 @@ def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Columns:
         raise InputError(f"{table.name} has no rows")
     _require_named(table, chosen)
     mapping = settle_clock(table, replace(mapping, time_field=_time_fields(table, mapping, chosen)), chosen)
-    sensor = table.find(mapping.sensor_field) or (None if "sensor_field" in chosen else guess_sensor(table, mapping))
+    named, declined = table.find(mapping.sensor_field), not mapping.sensor_field
+    sensor = None if declined else named or guess_sensor(table, mapping)
     label, value = guess_long_form(table, mapping, chosen)
-    mapping = replace(mapping, sensor_field=sensor or "sensor", channel_field=label, value_field=value)
-    if "sensor_field" not in chosen and sensor != "sensor":
+    mapping = replace(
+        mapping, sensor_field=sensor or ("" if declined else "sensor"), channel_field=label, value_field=value
+    )
+    if not declined and not (named and mapping.channels):
         refuse_mixed_series(table, mapping, sensor)
     mapping, values, notes = _long(table, mapping, label, value) if label and value else _wide(table, mapping, sensor)
     flag = table.find(mapping.flag_field)
     numbers = [name for each in values for name in (each.field, each.truth) if name is not None]
     decimal = chosen.get("decimal") or settle_decimal(table, numbers, mapping.decimal)
-    columns = Columns(
-        replace(mapping, flag_field=flag or "flag"), sensor, label, flag, values, decimal, table.notes + notes
-    )
+    mapping = replace(mapping, flag_field=flag or "flag")
+    columns = Columns(mapping, sensor, label, flag, values, decimal, is_daily(table, mapping), table.notes + notes)
+    _require_one_job_each(table, [sensor, label, *mapping.time_field, *numbers])
     _require_channels(table, columns, chosen)
     _require_quality(table, columns, chosen)
     return columns
@@ -78,16 +83,16 @@ def _time_fields(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> tupl
 
 
 def _require_named(table: Table, chosen: dict[str, Any]) -> None:
-    named = {
-        key: [chosen[key]] for key in ("sensor_field", "flag_field", "channel_field", "value_field") if key in chosen
-    }
-    named |= {key: list(chosen.get(key, {}).values()) for key in ("flag_fields", "truth_fields")}
-    for key, names in (named | {"time_field": chosen.get("time_field", [])}).items():
-        for name in filter(None, names):
-            if table.find(name) is None:
-                raise SettingError(
-                    f"{flag_name(key)}: {table.name} has no column {name!r}, only {listing(table.schema)}"
-                )
+    named = [(key, chosen.get(key)) for key in ("sensor_field", "flag_field", "channel_field", "value_field")]
+    named += [(key, name) for key in ("flag_fields", "truth_fields") for name in chosen.get(key, {}).values()]
+    for key, name in named + [("time_field", name) for name in chosen.get("time_field", ())]:
+        if name and table.find(name) is None:
+            raise SettingError(f"{flag_name(key)}: {table.name} has no column {name!r}, only {listing(table.schema)}")
+
+
+def _require_one_job_each(table: Table, names: Sequence[str | None]) -> None:
+    if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise SettingError(f"{table.name}: the column {twice[0]!r} is given two jobs")
 
 
 def _require_channels(table: Table, columns: Columns, chosen: dict[str, Any]) -> None:
@@ -116,7 +121,7 @@ def _long(table: Table, mapping: Mapping, label: str, value: str) -> tuple[Mappi
 
 
 def _wide(table: Table, mapping: Mapping, sensor: str | None) -> tuple[Mapping, tuple[Values, ...], list[str]]:
-    notes = []
+    notes: list[str] = []
     if not mapping.channels:
         taken = {sensor, *mapping.time_field, table.find(mapping.flag_field)}
         taken |= {table.find(name) for name in (*mapping.flag_fields.values(), *mapping.truth_fields.values())}

@@ -23,5 +23,5 @@ def second_pass(rows: pl.DataFrame, newest_first: bool) -> pl.Series:
 def _is_later(times: pl.Series) -> NDArray[np.bool_]:
     back = np.flatnonzero(np.diff(times.to_numpy()) < 0)
     if len(back) == 1:
-        return np.arange(len(times)) > back[0]
+        return np.arange(len(times)) > int(back[0])
     return ~times.is_first_distinct().to_numpy()  # hourly, sorted by the local clock, or not sorted at all

@@ -5,8 +5,7 @@ import polars as pl
 from tsmend.tables.clocks import time_cells, time_part
 from tsmend.tables.columns import Columns
 from tsmend.tables.numbers import is_text
-from tsmend.tables.table import column
-from tsmend.tables.times import spell_times
+from tsmend.tables.times import nearest_midnights, spell_times
 
 _FIGURES = r"^\s*[-+]?[\d.,][-+\d.,:/ TZ]*$"  # a number or a time, which would be untrue of another slot
 
@@ -23,7 +22,7 @@ def gap_rows(ends: pl.DataFrame, gaps: pl.DataFrame, columns: Columns) -> pl.Dat
 
 def _copied(name: str, dtype: pl.DataType, describes: bool) -> pl.Expr:
     if describes and is_text(dtype):
-        return pl.when(~column(name).cast(pl.String).str.contains(_FIGURES)).then(column(name))
+        return pl.when(~pl.col(name).cast(pl.String).str.contains(_FIGURES)).then(pl.col(name))
     return pl.lit(None, dtype).alias(name)
 
 
@@ -35,7 +34,8 @@ def _labels(like: pl.Series, channels: pl.Series, columns: Columns) -> pl.Series
 def _times(ends: pl.DataFrame, times: pl.Series, columns: Columns) -> list[pl.Series]:
     mapping, fields = columns.mapping, columns.mapping.time_field
     like = ends.head(1).select(time_cells(fields)).to_series()
-    written = spell_times(times.to_numpy(), like, mapping)
+    slots = nearest_midnights(times.to_numpy(), mapping.timezone) if columns.daily else times.to_numpy()
+    written = spell_times(slots, like, mapping)
     if len(fields) == 1:
         return [written.alias(fields[0]).cast(like.dtype) if is_text(like.dtype) else written.alias(fields[0])]
     words, parts = written.str.split(" "), []

@@ -12,7 +12,7 @@ from tsmend.errors import InputError, SettingError
 from tsmend.tables.clocks import CALENDAR
 from tsmend.tables.mapping import Mapping
 from tsmend.tables.numbers import is_text, read_numbers
-from tsmend.tables.table import FILE, Table, column, listing, plain
+from tsmend.tables.table import FILE, Table, listing, plain
 
 _THINGS = ("sensor", "device", "station", "site", "meter", "mote", "node", "series")
 _SENSOR_NAMES = [thing + ending for thing in _THINGS for ending in ("", "_id", "id", "_name")]
@@ -48,7 +48,7 @@ def guess_long_form(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> t
 
 def guess_labels(table: Table, label: str, value: str) -> list[str]:
     """The long form's channels: the labels that ever have a number, in order of appearance."""
-    numbered = table.rows.filter(column(value).cast(pl.String).str.contains(r"^\s*[-+−]?[.,]?\d"))
+    numbered = table.rows.filter(pl.col(value).cast(pl.String).str.contains(r"^\s*[-+−]?[.,]?\d"))
     labels = numbered.select(names_in(label, table.schema[label])).drop_nulls().unique(maintain_order=True)
     found: list[str] = table.collect(labels.head(_MOST_LABELS + 1)).to_series().to_list()
     if not 0 < len(found) <= _MOST_LABELS:
@@ -60,7 +60,7 @@ def guess_labels(table: Table, label: str, value: str) -> list[str]:
 
 def guess_channels(table: Table, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """The columns that hold measurements, and a note of the others."""
-    cells = table.collect(table.rows.select(map(column, names)))
+    cells = table.collect(table.rows.select(map(pl.col, names)))
     channels = [name for name in names if _is_measured(cells[name])]
     if not channels:
         raise InputError(f"{table.name} has no column of measurements among {listing(table.schema)}")
@@ -70,28 +70,28 @@ def guess_channels(table: Table, names: Sequence[str]) -> tuple[list[str], list[
 
 def names_in(name: str, dtype: pl.DataType) -> pl.Expr:
     """A column of names as text. The number 7 is the sensor "7", also where a sheet has made it 7.0."""
-    text = column(name).cast(pl.String).str.replace_all("\xa0", " ", literal=True).str.strip_chars(" \t\r\n\0")
+    text = pl.col(name).cast(pl.String).str.replace_all("\xa0", " ", literal=True).str.strip_chars(" \t\r\n\0")
     return (text.str.strip_suffix(".0").replace("NaN", None) if dtype.is_float() else text).replace("", None)
 
 
 def refuse_mixed_series(table: Table, mapping: Mapping, sensor: str | None) -> None:
     """Stops where times repeat because a column that we were not told of tells several series apart."""
     keys = [name for name in (*mapping.time_field, sensor, mapping.channel_field) if name is not None]
-    early = (column(name).is_in(table.sample[name].head(100).implode()) for name in mapping.time_field)
+    early = (pl.col(name).is_in(table.sample[name].head(100).implode()) for name in mapping.time_field)
     rows = table.collect(table.rows.filter(*early).head(100_000))
-    series = rows.select(map(column, keys)).n_unique()
-    distinct = rows.select(column(name) for name in table.schema if not table.schema[name].is_nested()).n_unique()
+    series = rows.select(map(pl.col, keys)).n_unique()
+    distinct = rows.select(pl.col(name) for name in table.schema if not table.schema[name].is_nested()).n_unique()
     if distinct < max(1.5 * series, 6):
         return
     for name in (*(name for name in table.schema if name not in keys and _is_name_like(rows[name])), FILE):
-        split = rows.select(map(column, [*keys, name])).n_unique()
+        split = rows.select(map(pl.col, [*keys, name])).n_unique()
         enough = 0.9 * distinct if np.isfinite(_numbers(rows[name])).any() else 1.5 * series
         if split >= enough and 2 * rows[name].n_unique() <= split:
-            raise SettingError(f"{table.name}: times repeat, {_advice(name)}")
+            raise SettingError(f"{table.name}: times repeat, {_advice(name, sensor)}")
 
 
-def _advice(name: str) -> str:
-    one = "or --sensor-field '' if all is one sensor"
+def _advice(name: str, sensor: str | None) -> str:
+    one = f"or, if that is meant, {'--sensor-field and --channels' if sensor else '--sensor-field ' + repr('')}"
     if name == FILE:
         return f"in different files: give --sensor-field file if each file is a sensor, {one}"
     return f"with different {name!r}: give it as --sensor-field or --channel-field, or as part of --time-field, {one}"

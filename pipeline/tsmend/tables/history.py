@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 import polars as pl
+from msgspec.structs import replace
 
 from tsmend.errors import SettingError
 from tsmend.readings import Readings
@@ -14,7 +15,7 @@ from tsmend.tables.mapping import Mapping, Overrides, given
 from tsmend.tables.ordering import whole
 from tsmend.tables.parsing import Parser
 from tsmend.tables.sources import Source, open_table
-from tsmend.tables.table import column, listing
+from tsmend.tables.table import blamed_on, listing
 
 NO_OVERRIDES: Overrides = MappingProxyType({})
 
@@ -33,7 +34,7 @@ def open_parser(source: Source, overrides: Overrides, stored: Mapping | None, pe
     mapping = (stored or Mapping()).overridden(overrides)
     if stored and stored.channels and mapping.channels != stored.channels:
         raise SettingError(f"the model's channels are {listing(stored.channels)}; --fields maps them to other columns")
-    with open_table(source, mapping, period) as table:
+    with open_table(source, mapping, period) as table, blamed_on(table.name):
         yield Parser(table, resolve(table, mapping, given(overrides)))
 
 
@@ -47,13 +48,21 @@ def read_history(
 ) -> History:
     with open_parser(source, overrides, stored, period) as parser:
         readings, rows = whole(parser)
+        told = given(overrides).get("date_order") or (stored and stored.date_order)
+        mapping = parser.mapping if told else _without_unproven_order(parser.mapping, readings)
         carried = _carried(parser) if text else pl.DataFrame()
-        return History(
-            readings, parser.mapping, carried[rows[:, 0]] if carried.width else carried, parser.columns.notes
-        )
+        return History(readings, mapping, carried[rows[:, 0]] if carried.width else carried, parser.columns.notes)
+
+
+def _without_unproven_order(mapping: Mapping, readings: Readings) -> Mapping:
+    """01/01/2024 reads alike in any order, so a model must not remember the one that was used."""
+    if mapping.date_order is None:
+        return mapping
+    dates = pl.Series(readings.times).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(mapping.timezone).dt
+    return replace(mapping, date_order=None) if (dates.day() == dates.month()).all() else mapping
 
 
 def _carried(parser: Parser) -> pl.DataFrame:
     table, columns = parser.table, parser.columns
     used = {columns.sensor, columns.label, *columns.mapping.time_field, *columns.measured}
-    return table.collect(table.rows.select(column(name) for name in table.schema if name not in used))
+    return table.collect(table.rows.select(pl.col(name) for name in table.schema if name not in used))

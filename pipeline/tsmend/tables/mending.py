@@ -13,7 +13,7 @@ from tsmend.tables.jsonlines import rewritten
 from tsmend.tables.numbers import is_text, read_numbers, write_numbers
 from tsmend.tables.parsing import Parser
 from tsmend.tables.patches import SUSPECT
-from tsmend.tables.table import DOCUMENT, FILE, LINE, ROW, column
+from tsmend.tables.table import DOCUMENT, FILE, LINE, ROW
 from tsmend.tables.times import spell_times
 
 REASON_NAMES = {reason.value: reason.name.lower() for reason in Reason} | {SUSPECT: "suspect"}
@@ -32,7 +32,7 @@ class Mender:
     def documents(self) -> Iterator[pl.DataFrame]:
         """For JSON Lines in and out: a line with no repair stays as it was typed."""
         for frame in self._frames():
-            reasons = (column(self._added(each.field)[1]).is_not_null() for each in self.parser.columns.values)
+            reasons = (pl.col(self._added(each.field)[1]).is_not_null() for each in self.parser.columns.values)
             changed = frame.select(pl.any_horizontal(reasons)).to_series().arg_true()
             rows = frame[changed].drop(FILE, LINE, ROW).with_columns(pl.col(pl.Float32).cast(pl.Float64))
             lines = [rewritten(cells.pop(DOCUMENT), cells) for cells in rows.iter_rows(named=True)]
@@ -50,9 +50,9 @@ class Mender:
     def _is_for(self, values: Values) -> pl.Expr:
         return pl.lit(True) if self.parser.columns.label else pl.col("channel") == values.channel
 
-    def _wider_types(self) -> dict[str, pl.DataType]:
+    def _wider_types(self) -> pl.Schema:
         """The columns whose type cannot hold all their repairs."""
-        schema, wider = self.parser.table.schema, {}
+        schema, wider = self.parser.table.schema, pl.Schema()
         for each in self.parser.columns.values:
             dtype = schema[each.field]
             if dtype.is_float() or dtype == pl.String:
@@ -90,13 +90,14 @@ class Mender:
         order = np.argsort(np.concatenate([np.arange(len(chunk)), ends + (0.5 if backwards else -0.5)]), kind="stable")
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
-        added = gap_rows(chunk[ends], gaps, self.parser.columns).cast(dict(chunk.schema))
+        added = gap_rows(chunk[ends], gaps, self.parser.columns).cast(chunk.schema)
         sources = np.where(patches["gap"].to_numpy(), len(chunk) - 1 + slot.astype(np.int64), rows)
         return pl.concat([chunk, added], rechunk=True)[order], patches.with_columns(place=places[sources])
 
     def _patched(self, cells: pl.Series, patches: pl.DataFrame) -> list[pl.Series]:
         def spread(values: pl.Series, places: pl.Series) -> pl.Series:
-            return values.clear(len(cells)).scatter(places, values)
+            empty = pl.repeat(None, len(cells), dtype=values.dtype, eager=True)
+            return empty.scatter(places, values) if len(places) else empty
 
         def written(numbers: pl.Series, dtype: pl.DataType) -> pl.Series:
             return write_numbers(numbers, self.parser.columns.decimal) if dtype == pl.String else numbers.cast(dtype)
@@ -125,4 +126,4 @@ class Mender:
     def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         if self.parser.table.dialect is None:
             return frame
-        return frame.filter(pl.any_horizontal(column(name).is_not_null() for name in self.parser.table.schema))
+        return frame.filter(pl.any_horizontal(pl.col(name).is_not_null() for name in self.parser.table.schema))

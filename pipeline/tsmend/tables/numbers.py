@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tsmend.errors import SettingError
 from tsmend.tables.mapping import Decimal
-from tsmend.tables.table import Table, column
+from tsmend.tables.table import Table
 
 _LEAD = r"^\s*[-+−]?[1-9]\d{0,2}"
 _TWO_WAYS = _LEAD + r"[.,]\d{3}\s*$"
@@ -71,15 +71,17 @@ def _signs(table: Table, names: Sequence[str]) -> list[dict[str, Any]]:
     if not names:
         return []
     early = table.sample.select(map(_signs_in, names)).row(0, named=True)
-    if unsettled := [name for name, signs in early.items() if not any(signs[mark] for mark in _MARKS)]:
-        marked = pl.any_horizontal(column(name).cast(pl.String).str.contains("[.,]") for name in unsettled)
+    usual = table.dialect and table.dialect.separator == "," and any(signs["point"] for signs in early.values())
+    unsettled = [name for name, signs in early.items() if not any(signs[mark] for mark in _MARKS)]
+    if unsettled and not usual:
+        marked = pl.any_horizontal(pl.col(name).cast(pl.String).str.contains("[.,]") for name in unsettled)
         if len(table.collect(table.rows.filter(marked).head(1))):
             early |= table.collect(table.rows.select(map(_signs_in, unsettled))).row(0, named=True)
     return list(early.values())
 
 
 def _signs_in(name: str) -> pl.Expr:
-    text = column(name).cast(pl.String)
+    text = pl.col(name).cast(pl.String)
     return pl.struct(
         point=_shows(text, r"\.", ",").any(),
         comma=_shows(text, ",", r"\.").any(),

@@ -7,7 +7,7 @@ import polars as pl
 from tsmend.tables.parsing import Batch, Parser
 from tsmend.tables.spool import Spool
 
-BATCH_ROWS = 32_768
+BATCH_ROWS = 65_536
 
 
 def whole(parser: Parser, as_given: bool = False) -> Batch:

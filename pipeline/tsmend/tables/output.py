@@ -1,6 +1,7 @@
 """Tables written chunk by chunk, in the format that the file's name asks for, whole or not at all."""
 
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -65,13 +66,14 @@ def _write(frames: Iterable[pl.DataFrame], path: Path, kind: Format, dialect: Di
 def _write_delimited(frames: Iterable[pl.DataFrame], path: Path, dialect: Dialect) -> None:
     with xopen(path, "wb", threads=0) as file:
         for index, frame in enumerate(frames):
-            text = frame.write_csv(
+            frame.write_csv(
+                text := BytesIO(),
                 separator=dialect.separator,
                 line_terminator=dialect.newline,
                 include_header=index == 0,
                 include_bom=index == 0 and dialect.byte_order_mark,
             )
-            file.write(text.encode())
+            file.write(text.getbuffer())
 
 
 def _write_json_lines(frames: Iterable[pl.DataFrame], path: Path) -> None:

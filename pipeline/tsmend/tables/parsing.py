@@ -20,7 +20,7 @@ from tsmend.tables.folds import second_pass
 from tsmend.tables.guesses import names_in
 from tsmend.tables.numbers import is_text, read_numbers
 from tsmend.tables.spellings import possible_orders
-from tsmend.tables.table import ROW, Table, column, listing, plain
+from tsmend.tables.table import ROW, Table, listing, plain
 from tsmend.tables.times import NO_TIME, both_times
 
 _CHANNEL = "\nchannel"
@@ -180,7 +180,7 @@ class Parser:
         if name is None:
             return np.full(len(chunk), Mark.GOOD, np.uint8)
         codes = chunk[name]
-        if codes.dtype.is_numeric() or codes.dtype == pl.Boolean:
+        if codes.dtype.is_numeric() or (codes.dtype == pl.Boolean and self.mapping.quality == "boolean"):
             grades = quality.grade_numbers(codes.cast(pl.Float64).to_numpy(), self.mapping)
         else:
             words = codes.cast(pl.String).fill_null("")
@@ -207,6 +207,6 @@ class Parser:
         events = frame.select(pl.all_horizontal(marks == Mark.ABSENT.value)).to_series().to_numpy(writable=True)
         empty = frame.select(pl.all_horizontal(marks == Mark.MISSING.value)).to_series().to_numpy()
         if texts := [name for name, dtype in self.table.schema.items() if is_text(dtype)]:
-            logged = pl.any_horizontal(column(name).cast(pl.String).str.contains(_EVENT) for name in texts)
+            logged = pl.any_horizontal(pl.col(name).cast(pl.String).str.contains(_EVENT) for name in texts)
             events[empty] = chunk.filter(empty).select(logged.fill_null(False)).to_series().to_numpy()
         return events

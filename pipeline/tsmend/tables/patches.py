@@ -6,6 +6,7 @@ A patch has the `row` that it changes, or with `gap` the row that ends its gap; 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -14,10 +15,12 @@ from numpy.typing import NDArray
 from tsmend.repairs import Method, Points, Result
 from tsmend.tables.parsing import Batch
 from tsmend.tables.spool import Spool
+from tsmend.tables.times import NO_TIME
 
 SUSPECT = 254
 """In place of a reason: the value stays as it is."""
 
+_HELD_POINTS = 200_000
 _NUMBERS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
 _REVISED = ", ".join(
     f"CASE WHEN final.method IS NULL THEN live.{name} ELSE final.{name} END AS {name}"
@@ -38,17 +41,27 @@ _UPSERT = f"""
 class Patches:
     def __init__(self, live: Spool, revisions: Spool, settled: Spool) -> None:
         self._live, self._revisions, self._settled = live, revisions, settled
+        self._held_live: list[pl.DataFrame] = []
+        self._held_revisions: list[pl.DataFrame] = []
         self._turns = 0
 
     def add(self, batch: Batch, result: Result) -> None:
-        self._live.append(live_patches(batch, result))
-        self._revisions.append(frame_of(result.revisions).with_row_index("turn", self._turns))
-        self._turns += len(result.revisions)
+        if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS:
+            self._flush()
+        self._held_live.append(live_patches(batch, result))
+        self._held_revisions.append(frame_of(result.revisions))
 
     def settle(self) -> pl.LazyFrame:
         """Every patch by `row`, with its last revision applied."""
+        self._flush()
         self._settled.fill(_UPSERT, live=self._live, revisions=self._revisions)
         return self._settled.scan()
+
+    def _flush(self) -> None:
+        revisions = pl.concat(self._held_revisions).with_row_index("turn", self._turns)
+        self._live.append(pl.concat(self._held_live))
+        self._revisions.append(revisions)
+        self._held_live, self._held_revisions, self._turns = [], [], self._turns + len(revisions)
 
 
 @contextmanager
@@ -58,25 +71,21 @@ def gathered_patches() -> Iterator[Patches]:
 
 
 def live_patches(batch: Batch, result: Result) -> pl.DataFrame:
-    own = [_patches(result.repairs, batch.rows, gap=False), _patches(result.fills, batch.rows, gap=True)]
-    return pl.concat([*own, _suspects(result.suspects, batch)], how="diagonal_relaxed")
+    parts = (result.repairs, result.fills, _suspects(result.suspects))
+    rows = np.concatenate([batch.rows[points.reading, points.channel] for points in parts])
+    gaps = np.repeat([False, True, False], list(map(len, parts)))
+    return frame_of(*parts).hstack([pl.Series("row", rows), pl.Series("gap", gaps)])
 
 
-def frame_of(points: Points) -> pl.DataFrame:
-    numbers = {name: getattr(points, name) for name in _NUMBERS}
-    return pl.DataFrame({"sensor": pl.Series(list(points.sensor), dtype=pl.String)} | numbers, nan_to_null=True)
+def frame_of(*parts: Points) -> pl.DataFrame:
+    sensors = pl.Series("sensor", list(chain.from_iterable(points.sensor for points in parts)), pl.String)
+    numbers = {name: np.concatenate([getattr(points, name) for points in parts]) for name in _NUMBERS}
+    return pl.DataFrame([sensors, *(pl.Series(name, numbers[name], nan_to_null=True) for name in _NUMBERS)])
 
 
-def _patches(points: Points, rows: NDArray[np.int64], gap: bool) -> pl.DataFrame:
-    return (
-        frame_of(points)
-        .drop("raw", "method")
-        .with_columns(row=pl.Series(rows[points.reading, points.channel]), gap=gap)
-    )
-
-
-def _suspects(suspects: NDArray[np.bool_], batch: Batch) -> pl.DataFrame:
-    """They name no sensor, so that no revision can change them."""
+def _suspects(suspects: NDArray[np.bool_]) -> Points:
+    """They are at no time, so that no revision can change them."""
     reading, channel = np.nonzero(suspects)
-    found = pl.DataFrame({"row": batch.rows[reading, channel], "channel": channel.astype(np.int32)})
-    return found.with_columns(reason=pl.lit(SUSPECT, pl.UInt8), gap=False)
+    nan, codes = np.full(len(reading), np.nan), np.full(len(reading), SUSPECT, np.uint8)
+    times = np.full(len(reading), NO_TIME)
+    return Points(reading, [""] * len(reading), times, channel.astype(np.int32), nan, nan, nan, nan, codes, codes)

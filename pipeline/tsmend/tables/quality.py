@@ -80,11 +80,13 @@ def _by_own_codes(codes: NDArray[np.float64], mapping: Mapping) -> NDArray[np.ui
 
 
 def _grade_one(code: Hashable, mapping: Mapping) -> int:
-    word = str(int(code) if isinstance(code, bool) else code).strip().casefold()
+    word = str(code).strip().casefold()
     if code is not None and word in (bad.casefold() for bad in mapping.bad_codes):
         return _BAD
     if word in _NO_CODE:
         return _GOOD
+    if word in _BOOLEAN_WORDS and mapping.quality != "boolean":
+        return UNKNOWN
     if (number := _number(word)) is not None:
         return int(grade_numbers(np.array([number]), mapping)[0])
     if mapping.has_own_codes:

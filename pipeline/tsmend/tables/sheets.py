@@ -40,6 +40,8 @@ def read_workbook(path: Path) -> Table:
 def write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> None:
     held, rows = [], 0
     for frame in frames:
+        if nested := frame.select(cs.nested() | cs.binary()).columns:
+            raise SettingError(f"a sheet cannot hold the column {nested[0]!r}: write Parquet")
         held.append(frame.with_columns(cs.datetime(time_zone="*").dt.to_string("iso:strict")))  # Excel has no zones
         if (rows := rows + len(frame)) > _MOST_ROWS:
             raise SettingError(f"a sheet holds at most {_MOST_ROWS:,} rows: write CSV or Parquet")

@@ -18,7 +18,7 @@ from tsmend.tables.formats import Format, format_of, uncompressed
 from tsmend.tables.jsonlines import read_json_lines
 from tsmend.tables.mapping import Mapping
 from tsmend.tables.sheets import read_workbook
-from tsmend.tables.table import Table, blamed_on, column, located, plain
+from tsmend.tables.table import Table, blamed_on, located, plain
 
 Source = Any
 """A path, several, a folder, a polars or pandas frame, or a numpy array."""
@@ -84,6 +84,8 @@ def _open(path: Path, mapping: Mapping, period: int | None, scratch: Path) -> Ta
             table = read_workbook(path)
         case Format.NPZ:
             table = _of_frame(frame_of_array(load_npz(path), period, mapping.channels, str(path)), str(path))
+        case None if path.suffix.lower() in (".xls", ".xlsm", ".ods", ".zip"):
+            raise InputError(f"cannot read {path}: save its table as .xlsx or .csv")
         case _:
             table = read_delimited(path, mapping.encoding, scratch)
     return _with_sensor_of_path(table, path, mapping)
@@ -110,7 +112,7 @@ def _in_memory(source: Source, mapping: Mapping, period: int | None) -> Table:
     }
     with blamed_on("the frame", ValueError, TypeError):
         frame = pl.from_pandas(source.rename(columns=str).assign(**levels).reset_index(drop=True))
-    return _of_frame(frame.select(*map(column, levels), pl.exclude(levels)), "the frame")
+    return _of_frame(frame.select(*map(pl.col, levels), pl.exclude(levels)), "the frame")
 
 
 def _of_frame(frame: pl.DataFrame | pl.LazyFrame, name: str) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -40,7 +40,7 @@ class Spool:
         """Adds the result of an SQL query on other spools. Sorts and joins spill to disk."""
         import duckdb
 
-        config = {"memory_limit": _QUERY_MEMORY, "temp_directory": self._folder.name, "threads": 2}
+        config: dict[str, Any] = {"memory_limit": _QUERY_MEMORY, "temp_directory": self._folder.name, "threads": 2}
         try:
             with duckdb.connect(config=config | {"autoinstall_known_extensions": False}) as database:
                 database.execute("SET enable_progress_bar = false")

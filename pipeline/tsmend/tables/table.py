@@ -42,9 +42,10 @@ class Table:
     def schema(self) -> dict[str, pl.DataType]:
         """The user's own columns."""
         with blamed_on(self.name):
-            return {
-                name: kind for name, kind in self.rows.collect_schema().items() if name not in (FILE, LINE, DOCUMENT)
-            }
+            schema = self.rows.collect_schema()
+        if patterns := [name for name in schema if re.fullmatch(r"\*|\^.*\$", name)]:
+            raise InputError(f"{self.name}: rename the column {patterns[0]!r}, whose name would be taken for a pattern")
+        return {name: kind for name, kind in schema.items() if name not in (FILE, LINE, DOCUMENT)}
 
     @cached_property
     def sample(self) -> pl.DataFrame:
@@ -64,7 +65,11 @@ class Table:
         """The column of this name, in any letter case."""
         if not name or name in self.schema:
             return name or None
-        return next((column for column in self.schema if plain(column) == plain(name)), None)
+        return self._by_plain_name.get(plain(name))
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {plain(name): name for name in reversed(self.schema)}
 
     def error(self, rows: pl.DataFrame, index: int, problem: str) -> InputError:
         return InputError(f"{rows[FILE][index]}, {self.unit} {rows[LINE][index]}: {problem}")
@@ -79,11 +84,6 @@ def located(rows: pl.LazyFrame, name: str, first_line: int = 1) -> pl.LazyFrame:
     return rows.with_row_index(LINE, first_line).with_columns(pl.lit(name).alias(FILE))
 
 
-def column(name: str) -> pl.Expr:
-    """As `pl.col`, which would take `*` and `^a$` for patterns."""
-    return pl.col(f"^{pl.escape_regex(name)}$" if name == "*" or name.startswith("^") else name)
-
-
 def listing(names: Iterable[object], most: int = 12) -> str:
     items = [repr(name) for name in names]
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
@@ -92,8 +92,9 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 @contextmanager
 def blamed_on(name: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turns a library's complaint about a file into one line."""
+    complaints: tuple[type[BaseException], ...] = (pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors) as error:
+    except complaints as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(f"cannot read {name}: {cause[:200]}") from None

@@ -71,6 +71,11 @@ def spell_times(times: Times, like: pl.Series, mapping: Mapping) -> pl.Series:
     return written.cast(pl.Int64) if like.dtype.is_numeric() and written.str.contains(r"^\d+$").all() else written
 
 
+def nearest_midnights(times: Times, zone: str) -> Times:
+    wall = _microseconds(_zoned(times, zone).dt.replace_time_zone(None))
+    return _from_local((wall + DAY // 2) // DAY * DAY, zone)[0]
+
+
 def _series(values: Sequence[Any]) -> pl.Series:
     types = set(map(type, values)) - {type(None)}
     for kind, dtype in ((str, pl.String), (int, pl.Int64), (float, pl.Float64)):
@@ -198,7 +203,14 @@ def _as_text(times: Times, spelling: Spelling, like: str, zone: str) -> pl.Serie
         ahead = (int(digits[:2]) * 3600 + int(digits[2:]) * 60) * (-SECOND if "-" in spelling.offset else SECOND)
         clock, pattern = _zoned(times + ahead, "UTC"), pattern.replace("%#z", spelling.offset or "%:z")
     wall = _microseconds(clock.dt.replace_time_zone(None))
-    return clock.dt.strftime(_widened(pattern, like, wall))
+    return clock.dt.strftime(_unpadded(_widened(pattern, like, wall), like))
+
+
+def _unpadded(pattern: str, like: str) -> str:
+    for example, codes in ((r"^\d[/-]|^\d+[/-]\d[/-]", "%([dm])"), (r" \d:", "%([HI])")):
+        if re.search(example, like):
+            pattern = re.sub(codes, r"%-\1", pattern)
+    return pattern
 
 
 def _widened(pattern: str, like: str, wall: Times) -> str:

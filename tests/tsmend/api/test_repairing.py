@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 import tsmend
 from tests.support.models import CHANNELS
 from tsmend.errors import SettingError
-from tsmend.tables import ordering
+from tsmend.tables import ordering, patches
 
 KEY = ["sensor", "time"]
 
@@ -43,6 +43,7 @@ def test_faults_are_repaired_and_nothing_else_changes(final, faulty, healthy):
 
 def test_the_order_of_rows_and_the_size_of_batches_change_no_value(final, faulty, model, monkeypatch):
     monkeypatch.setattr(ordering, "BATCH_ROWS", 181)
+    monkeypatch.setattr(patches, "_HELD_POINTS", 1)
     shuffled = faulty.sample(fraction=1, shuffle=True, seed=0)
     out = tsmend.repair(shuffled, model, detect="off")
     assert_frame_equal(out.filter(pl.col("c_repair").is_null())[KEY], shuffled[KEY])

@@ -64,6 +64,8 @@ SAVED = {
     "upper case": f"{HEADER.upper()}\n{BODY}",
     "spaces": CLEAN.replace(",", " , "),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "space before quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
+    "inch mark": f"{HEADER},note\n" + BODY.replace("1300", '1300,5" pipe'),
     "trailing separator": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "index column": "".join(f"{index - 1 if index else ''},{line}\n" for index, line in enumerate(CLEAN.splitlines())),
     "unsorted": "\n".join([HEADER, *reversed(BODY.splitlines())]),
@@ -116,6 +118,8 @@ def test_another_encoding_is_asked_for_and_then_read(read, tmp_path, encoding):
         ("time,a,flag\n1,1,0\n2,2,192\n", "line 3: '192' in 'flag' is not a boolean code.*--quality"),
         ((CLEAN + BODY.replace("s1", "s2")).replace("sensor", "probe"), "'probe': give it as --sensor-field"),
         ("time,probe,a\n" + "".join(f"{t},{p},{t}.{p}\n" for t in range(9) for p in (1, 2)), "'probe'"),
+        ("sensor,time,tag,v\n" + "".join(f"x,{t},{k},{t}.5\n" for t in range(9) for k in "ab"), "--channel-field"),
+        (CLEAN.replace("2.25", '"2.25'), "quotes"),
         ("time,note\n1,x\n2,y\n", "no column of measurements"),
     ],
 )
@@ -152,6 +156,10 @@ def test_a_stored_mapping_settles_dates_and_gives_way_to_the_file(read):
     assert short.readings.marks.tolist() == [[Mark.GOOD, Mark.ABSENT]]
     assert "no column for 'b'" in short.notes[0]
     assert_clean(read(SAVED["month first"], stored=stored))
+
+
+def test_an_order_of_dates_that_nothing_proves_is_not_remembered(read):
+    assert read("time,a\n01/01/2024 10:00,1\n01/01/2024 11:00,2\n").mapping.date_order is None
 
 
 def test_flags_references_and_text(read, tmp_path):

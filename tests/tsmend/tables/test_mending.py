@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import tsmend
 from tsmend.errors import SettingError
-from tsmend.tables import ordering, table
+from tsmend.tables import delimited, table
 from tsmend.tables.history import read_history
 
 ADDED = ["a_raw", "a_repair", "a_low", "a_high"]
@@ -154,11 +154,12 @@ def test_a_fill_between_whole_seconds_widens_the_time():
 
 def test_the_size_of_a_chunk_changes_nothing(mend, monkeypatch):
     rng = np.random.default_rng(0)
-    rows = [f"s{row % 3},{row // 3},{'' if rng.random() < 0.2 else row}\n" for row in rng.permutation(150)[:130]]
-    whole = mend("sensor,time,a\n" + "".join(rows))
+    rows = [f's{row % 3},{row // 3},{"" if rng.random() < 0.2 else row},"x\ny"\n' for row in rng.permutation(150)[:130]]
+    whole = mend("sensor,time,a,note\n" + "".join(rows))
     monkeypatch.setattr(table, "CHUNK_CELLS", 100)
-    monkeypatch.setattr(ordering, "BATCH_ROWS", 7)
-    assert mend("sensor,time,a\n" + "".join(rows)) == whole
+    monkeypatch.setattr(delimited, "HEAD_ROWS", 20)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 300)
+    assert mend("sensor,time,a,note\n" + "".join(rows)) == whole
     assert ",gap," in whole
 
 
@@ -178,3 +179,11 @@ def test_a_file_that_is_newest_first_stays_so(mend):
         "2,2,,",
         "1,1,,",
     ]
+
+
+@pytest.mark.parametrize(
+    "days", [("3/28", "3/29", "3/30", "3/31", "4/1", "4/2"), [f"10/{day}" for day in range(24, 30)]]
+)
+def test_a_gap_of_days_over_a_change_of_clocks_has_each_day_once(mend, days):
+    out = mend("date,a\n" + "".join(f"{days[at]}/2024,1\n" for at in (0, 1, 2, 5)), timezone="Europe/Berlin")
+    assert [line.split(",")[0] for line in out.splitlines()[1:]] == [f"{day}/2024" for day in days]

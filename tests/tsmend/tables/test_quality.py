@@ -12,7 +12,7 @@ GOOD, BAD, UNSURE = Mark.GOOD, Mark.FLAGGED, Mark.UNSURE
     ("settings", "good", "bad", "unsure", "unknown"),
     [
         ({}, [False, 0, "0", "FALSE", "no"], [True, 1, "1.0", " true "], [], [2, -1, "bad"]),
-        ({"quality": "qartod"}, [1, 2, "1"], [3, 4, 9], [], [0, 5, 1.5, "pass"]),
+        ({"quality": "qartod"}, [1, 2, "1"], [3, 4, 9], [], [0, 5, 1.5, "pass", True]),
         (
             {"quality": "opc-ua"},
             [0, 0x00D80000, "Good"],
