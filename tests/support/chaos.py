@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from tests.support.kafka import ApacheKafka
 from tests.support.models import small_model_path
-from tests.support.serving import Pipeline, frozen, producer, send, until
+from tests.support.serving import Pipeline, frozen, producer, read, send, until
 from tests.support.streams import Verdict, compare, faulty_stream, flat, unaccounted
 
 PARTITIONS = 8
@@ -53,7 +53,7 @@ class Chaos:
         finally:
             for daemon in self._daemons.values():
                 daemon.stop(signal.SIGKILL)
-        return compare(self.pipeline.outputs(), self._undisturbed(slots))
+        return compare(self.pipeline.outputs(), self._undisturbed())
 
     def _suffer(self, events, report):
         total = len(events)
@@ -78,12 +78,13 @@ class Chaos:
             time.sleep(0.05 if behind > 0 else 0.1 - behind / 500)
         self._fed = True
 
-    def _undisturbed(self, slots):
+    def _undisturbed(self):
+        """It is held to the input as the topic has it: the feeder may repeat a batch when the broker dies."""
         calm = Pipeline(self._kafka, self._folder, small_model_path(), input_topic=self.pipeline.input)
-        with calm.thread() as daemon:
+        with calm.process() as daemon:
             calm.drain(daemon, timeout=900)
         outputs = calm.outputs()
-        assert not unaccounted(flat(slots), outputs)
+        assert not unaccounted(read(self._kafka.address, calm.input), outputs)
         assert all(outputs.values())
         return outputs
 

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from tests.support.serving import Sent
@@ -53,8 +54,8 @@ def flat(slots):
 
 def _parsed(record):
     try:
-        return json.loads(record.value)
-    except (TypeError, ValueError):
+        return msgspec.json.decode(record.value)
+    except (TypeError, msgspec.DecodeError):
         return record.value
 
 
@@ -108,6 +109,6 @@ def _alike(one, other):
 
 
 def unaccounted(inputs, outputs):
-    """How many input messages are not, exactly once, in the output or among the rejected."""
+    """How many input messages are not in the output, or among the rejected, exactly as often as they came."""
     seen = Counter(map(_identity, outputs[""] + outputs[".rejected"]))
-    return sum(seen[_identity(message)] != 1 for message in inputs)
+    return sum(seen[identity] != times for identity, times in Counter(map(_identity, inputs)).items())
