@@ -3,6 +3,7 @@
 import os
 import signal
 
+from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.settings import ServeSettings
 
@@ -18,4 +19,5 @@ def serve(*, settings: ServeSettings) -> None:
     from tsmend_daemon.serving.daemon import run
 
     start_logging(settings.log_format, settings.log_level)
-    run(settings)
+    with notice_of_compiling():
+        run(settings)
