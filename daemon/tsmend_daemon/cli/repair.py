@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Group, Parameter
 
 from tsmend.options import Detect
+from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import NO_MAPPING, NO_RULES, MappingFlags, RuleFlags
 
 _IMR = Parameter(group=Group("IMR", sort_key=3))
@@ -69,4 +70,6 @@ def repair(
     imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
     chosen = {name: value for name, value in (settings | imr).items() if value is not None}
     way = way_of(model, method, live, rules.period_us(), rules.declarations(), chosen)
-    print(*repair_to_file(file, way, mapping.overrides(), out), f"wrote {out}", sep="\n")
+    with notice_of_compiling():
+        account = repair_to_file(file, way, mapping.overrides(), out)
+    print(*account, f"wrote {out}", sep="\n")

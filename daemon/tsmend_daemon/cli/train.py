@@ -7,6 +7,7 @@ from functools import partial
 from math import isfinite
 from pathlib import Path
 
+from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import DEFAULT_TRAINING, NO_MAPPING, NO_RULES, MappingFlags, RuleFlags, TrainFlags
 
 
@@ -34,7 +35,8 @@ def train(
 
     job = Training(training, mapping.overrides(), rules.declarations(), rules.period_us())
     say = partial(print, flush=True)
-    with _progress_bar() if sys.stdout.isatty() else nullcontext(ProgressLines(say)) as progress:
+    shown = _progress_bar() if sys.stdout.isatty() else nullcontext(ProgressLines(say))
+    with notice_of_compiling(), shown as progress:
         job.run(history, out, say, progress)
     say(f"wrote {out}, and its loss curves to {curves_path(out)}")
 

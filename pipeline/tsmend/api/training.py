@@ -16,7 +16,7 @@ from tsmend.options import TrainOptions
 from tsmend.readings import Mark
 from tsmend.rules import Rule
 from tsmend.tables.declarations import Declarations
-from tsmend.tables.durations import Duration
+from tsmend.tables.durations import Duration, format_duration
 from tsmend.tables.history import History, read_history
 from tsmend.tables.mapping import Overrides
 from tsmend.tables.output import check_place
@@ -77,13 +77,17 @@ class Training:
         mapping, rules = history.mapping, self.declarations.rules(history.mapping.channels)
         for line in _description(history):
             say(line)
+        from tsmend.training.history import infer_period
         from tsmend.training.trainer import fit
+
+        period = self.period or infer_period(history.readings)
+        say(f"period: {format_duration(period)}")
 
         trained = fit(
             history.readings,
             mapping.channels,
             self.options,
-            period=self.period,
+            period=period,
             rules=rules,
             timezone=mapping.timezone,
             mapping=mapping.to_builtins(),

@@ -1,5 +1,6 @@
 import json
 
+import numba
 import numpy as np
 import polars as pl
 import pytest
@@ -9,6 +10,7 @@ from tests.support.models import synthetic
 from tsmend.api.training import Training
 from tsmend.options import TrainOptions
 from tsmend.tables.declarations import Declarations
+from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.main import main
 
 
@@ -33,7 +35,8 @@ def test_a_model_remembers_what_train_was_told(history, tmp_path, capsys):
     assert run("train", history, "--out", model, *flags.split()) == 0
     said = capsys.readouterr().out
     assert all(
-        part in said for part in ("sensors: 2", "'Zeit' (dmy, Europe/Berlin)", "channels: 'Temp'", "step 10 of 10")
+        part in said
+        for part in ("sensors: 2", "period: 5 min", "'Zeit' (dmy, Europe/Berlin)", "channels: 'Temp'", "step 10 of 10")
     )
     assert {path.name for path in tmp_path.iterdir()} == {"history.csv", "model", "model.losses.json"}
     assert any(json.loads((tmp_path / "model.losses.json").read_text())["curves"].values())
@@ -46,9 +49,9 @@ def test_a_model_remembers_what_train_was_told(history, tmp_path, capsys):
     assert 10 < float(after[1101].split(";")[2].replace(",", ".")) < 30
 
 
-def test_a_stopped_run_resumes_from_beside_its_output(tmp_path):
+def test_a_stopped_run_resumes_from_beside_its_output(tmp_path, capsys):
     frame = synthetic(2, 400).values.reshape(400, 2, 3)
-    job, steps = Training(TrainOptions(steps=40, device="cpu"), {}, Declarations(), 300_000_000), []
+    job = Training(TrainOptions(steps=40, device="cpu"), {}, Declarations(), 300_000_000)
 
     def stop_once_saved(*_):
         if (tmp_path / "model.checkpoint").exists():
@@ -57,8 +60,8 @@ def test_a_stopped_run_resumes_from_beside_its_output(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         job.run(frame, tmp_path / "model", print, stop_once_saved)
     assert not (tmp_path / "model").exists()
-    job.run(frame, tmp_path / "model", print, lambda step, *_: steps.append(step))
-    assert steps[0] > 1
+    job.run(frame, tmp_path / "model", print, lambda *_: None)
+    assert "Resumed" in capsys.readouterr().out
     assert tsmend.load(tmp_path / "model").id == tsmend.train(frame, period="5min", steps=40, device="cpu").id
 
 
@@ -92,3 +95,11 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(history, monkeypatch, capsys
     (line,) = capsys.readouterr().err.splitlines()
     assert named in line
     assert list(history.parent.iterdir()) == [history]
+
+
+def test_compiling_is_announced_once_and_only_when_it_happens(capsys):
+    double = numba.njit(lambda x: 2 * x)
+    for lines in (1, 0):
+        with notice_of_compiling():
+            assert (double(1), double(1.5)) == (2, 3)
+        assert len(capsys.readouterr().out.splitlines()) == lines
