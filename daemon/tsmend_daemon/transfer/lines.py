@@ -6,7 +6,6 @@ import polars as pl
 
 from tsmend.readings import Mark
 from tsmend.tables.parsing import Parser
-from tsmend.tables.table import column
 
 _CHUNK_CELLS = 500_000
 _DATE, _TIME_OF_DAY = "%Y-%m-%d", "%H:%M:%S%.fZ"
@@ -19,7 +18,7 @@ def messages_of(parser: Parser) -> Iterator[pl.DataFrame]:
     table, columns = parser.table, parser.columns
     parsed_fields = {name for values in columns.values for name in (values.field, values.truth)}
     others = [name for name in table.schema if name not in {columns.sensor, *parser.mapping.time_field, *parsed_fields}]
-    cells = table.collect(table.rows.select(map(column, others))) if others else pl.DataFrame()
+    cells = table.collect(table.rows.select(others)) if others else pl.DataFrame()
     for chunk in parsed.iter_slices(max(1, _CHUNK_CELLS // len(table.schema))):
         members = list(_members(parser, chunk, cells[chunk["row"]] if others else cells))
         joined = pl.DataFrame({str(index): member for index, member in enumerate(members)}).select(

@@ -20,8 +20,6 @@ DOCUMENT = "\ndocument"  # a JSON line as it was typed
 CHUNK_CELLS = 1_000_000
 _SAMPLE_ROWS = 2000
 
-column = pl.col
-
 
 class Dialect(NamedTuple):
     """How a delimited file was saved."""
