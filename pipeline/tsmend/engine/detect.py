@@ -2,7 +2,10 @@
 
 Every point passes a gate that costs a few comparisons. The few that stand out are described like any faulty point,
 and scored by a small network. When their run ends a second network looks again, with hindsight. All of it is plain
-CPU arithmetic in a fixed order, on what the rings hold.
+CPU arithmetic in a fixed order.
+
+Verdicts read the short ring and the model, never the long ring. That holds a week of earlier verdicts, each of which
+would rest on the week before, and no replay could go back far enough.
 """
 
 import math
@@ -10,7 +13,7 @@ import math
 from tsmend.engine.work import Work
 from tsmend.windows import bridge
 from tsmend.windows import features as f
-from tsmend.windows.kernels import Floats, Record, kernel
+from tsmend.windows.kernels import Floats, Record, inlined, kernel
 from tsmend.windows.layout import (
     COUNTER,
     JUDGE_WAIST,
@@ -31,6 +34,7 @@ AT_ONCE, IN_HINDSIGHT = range(2)
 KNOWN = 4
 """Trusted points that a channel needs before the networks are used on it."""
 _GATE_SLOTS = 8
+_FIRST_JUMP = 30.0  # usual steps
 
 
 @kernel
@@ -42,23 +46,35 @@ def is_wild(channel: Record, value: float) -> bool:
 def stands_out(channel: Record, track: Record, slot: int, value: float) -> bool:
     """The gate. A run lasts REACH slots at most: after that its level is taken as real."""
     age = slot - track.anchor_slot
-    if track.known < KNOWN or age > REACH or is_wild(channel, track.anchor):
+    if not track.known or age > REACH or is_wild(channel, track.anchor):
         return False
     if channel.kind == COUNTER and value < 0.5 * track.anchor:  # a reset
         return False
+    jump = change(channel, value, track.anchor)
+    if track.known < KNOWN:  # the anchor may be the bad one, so it condemns one point at most
+        return bool(not track.doubted and abs(jump) > _FIRST_JUMP * channel.step * math.sqrt(age))
     if track.doubted:
         return True
     if channel.repeats <= track.repeats < RECENT - 2 and value > channel.least + channel.step:
         return _moved_before(track, value)
-    jump = abs(change(channel, value, track.anchor)) / (channel.gate * math.sqrt(age))
-    if jump <= 2.0 * channel.step / (_GATE_SLOTS + 2):
+    pace = _pace(channel, track, track.anchor_slot)
+    size = abs(jump - channel.momentum * pace * age) / (channel.gate * math.sqrt(age))
+    if size * (_GATE_SLOTS + 2) <= 2.0 * channel.jitter:
         return False
-    moved, steps, later = 2.0 * channel.step, 2.0, track.anchor
+    errors = 2.0 * channel.jitter
     for at in range(track.anchor_slot - 1, track.anchor_slot - 1 - _GATE_SLOTS, -1):
-        if is_trusted(track, at):
-            moved, steps = moved + abs(change(channel, later, track.values[at % RING])), steps + 1.0
-            later = track.values[at % RING]
-    return bool(jump * steps > moved)
+        before = _pace(channel, track, at)
+        errors, pace = errors + abs(pace - channel.momentum * before), before
+        if size * (_GATE_SLOTS + 2) <= errors:
+            return False
+    return True
+
+
+@kernel
+def _pace(channel: Record, track: Record, slot: int) -> float:
+    if is_trusted(track, slot) and is_trusted(track, slot - 1):
+        return change(channel, track.values[slot % RING], track.values[(slot - 1) % RING])
+    return 0.0
 
 
 @kernel
@@ -68,6 +84,11 @@ def _moved_before(track: Record, value: float) -> bool:
     for at in range(track.anchor_slot - RECENT + 1, track.anchor_slot):
         others += is_trusted(track, at) and track.values[at % RING] != value
     return others >= 2
+
+
+@inlined
+def near_sighted(frame: Frame, work: Work) -> Frame:
+    return Frame(work.near_grid, frame.channels)
 
 
 @kernel
@@ -89,7 +110,7 @@ def was_faulty(frame: Frame, sensor: Sensor, work: Work, slot: int, lasted: bool
     bridge.describe_final(frame, sensor, work.found, slot, sensor.clock.slot, work.desk.at_end, row)
     live = grid.facts + grid.terms
     run, step, spread = row[live + grid.terms :], row[f.STEP], row[f.SPREAD]
-    if lasted and run[bridge.JUMPS_AFTER] == 0.0 and abs(run[bridge.BEND]) < f.JUMP * step:
+    if lasted and abs(run[bridge.JUMPS_AFTER]) <= 0.25 * abs(row[grid.facts + f.RAW]):
         return False
     clues = work.clues[work.desk.clues].clues
     count, sign = _gather(frame, c, row, clues), _sign(row[grid.facts + f.RAW_JUMP])
@@ -152,7 +173,7 @@ def _gather(frame: Frame, c: int, row: Floats, clues: Floats) -> int:
     _note(clues, count + 6, terms[f.RAW_JUMP], step, sign * spread)
     clues[count + 8], clues[count + 9] = sign, _squash(4.0 * abs(surprise))
     clues[count + 10], clues[count + 11] = (
-        _squash(abs(surprise) / frame.channels[c].step * frame.channels[c].spread),
+        _squash(abs(surprise) / frame.channels[c].jitter * frame.channels[c].spread),
         0.0,
     )
     return int(count + SURPRISES)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tsmend.engine.finish import finish
 from tsmend.engine.intake import Reading
 from tsmend.engine.results import gather
-from tsmend.engine.scan import Batch, count_gaps, scan
+from tsmend.engine.scan import Batch, count_ahead, scan
 from tsmend.engine.state import State, sensor_bytes
 from tsmend.engine.waves import Runner
 from tsmend.engine.work import Work, clear, make_work
@@ -38,11 +38,11 @@ class Scanner:
     """The engine without its networks: it moves the rings, and describes the points that need repair."""
 
     def __init__(self, model: Model, options: RepairOptions) -> None:
-        self.model, self.options, self.model_id = model, options, model.id
+        self.model, self.options, self.model_id, self.frame = model, options, model.id, model.frame
         span = int(model.frame.grid["span"])
         self.horizon = max(span, options.max_outage) + (3 * RING + options.max_gap) * model.period
         self.max_sensors = options.max_sensors or STATE_BUDGET // sensor_bytes(model)
-        self.work = make_work(options, len(model.channels), self.horizon, model.judges)
+        self.work = make_work(options, model.frame, self.horizon, model.judges)
         self._reading = Reading(*(np.zeros(len(model.channels), kind) for kind in ("f8", "u1", "f8", "?")))
         self._states: WeakSet[State] = WeakSet()
 
@@ -61,11 +61,10 @@ class Scanner:
         self._states.add(state)
 
     def fills_ahead(self, state: State, readings: Readings) -> NDArray[np.int64]:
-        """How many slots each reading would have filled, at most."""
+        """How many slots each reading may fill, or revise of the runs now open."""
         rows, fills = self._rows(state, readings), np.zeros(len(readings), np.int64)
-        count_gaps(
-            state.rings.clocks, rows, _dense(readings.times, "i8"), self.model.period, self.options.max_gap, fills
-        )
+        times, marks = _dense(readings.times, "i8"), _dense(readings.marks, "u1")
+        count_ahead(state.rings, rows, times, marks, self.model.period, self.options.max_gap, fills)
         return fills
 
     def scan(self, parts: Sequence[Part], drain: Callable[[Work, list[tuple[int, int]]], None]) -> list[Batch]:
@@ -77,7 +76,7 @@ class Scanner:
             work.desk["part"], done = number, 0
             while done < len(readings):
                 starts.append((number, int(work.desk["points"])))
-                done = scan(self.model.frame, state.rings, work, batches[-1], self._reading, done)
+                done = scan(self.frame, state.rings, work, batches[-1], self._reading, done)
                 if done < len(readings):
                     drain(work, starts)
                     clear(work)

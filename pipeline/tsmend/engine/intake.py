@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.engine.detect import KNOWN, is_faulty, is_wild, stands_out
+from tsmend.engine.detect import KNOWN, is_faulty, is_wild, near_sighted, stands_out
 from tsmend.engine.runs import close, release, repair_live
 from tsmend.engine.work import FILL, OFF, REPAIR, REPLACE, SHADOW, Work, add_exact
 from tsmend.readings import Mark
@@ -125,7 +125,7 @@ def _doubt(frame: Frame, sensor: Sensor, work: Work, c: int) -> bool:
     track, slot = sensor.tracks[c], sensor.clock.slot
     track.states[slot % RING] = SUSPECT
     if not track.wild:
-        if not is_faulty(frame, sensor, work, c):
+        if not is_faulty(near_sighted(frame, work), sensor, work, c):
             track.states[slot % RING] = TRUSTED
         return False
     anchored = track.times[slot % RING] - track.anchor_time <= work.desk.horizon // 2

@@ -2,7 +2,7 @@
 
 import math
 
-from tsmend.engine.detect import KNOWN, is_wild, was_faulty
+from tsmend.engine.detect import KNOWN, is_wild, near_sighted, was_faulty
 from tsmend.engine.seasonal import estimate
 from tsmend.engine.work import FILL, FINAL, LIVE, REPLACE, REVISION, SHADOW, Work, add_exact, add_point
 from tsmend.repairs import Method, Reason
@@ -96,7 +96,7 @@ def close(frame: Frame, sensor: Sensor, work: Work, c: int) -> None:
         _close_plainly(frame, sensor, work, c, reset)
         return
     if track.doubted:
-        _look_back(frame, sensor, work, c)
+        _look_back(near_sighted(frame, work), sensor, work, c)
     start = track.anchor_slot
     for slot in range(start + 1, end + 1):
         if is_trusted(track, slot):
@@ -149,7 +149,7 @@ def _close_plainly(frame: Frame, sensor: Sensor, work: Work, c: int, reset: bool
     recent = end_time - track.anchor_time <= max(work.desk.max_outage, RING * frame.grid.period)
     for slot in range(max(track.anchor_slot, end - RING) + 1, end):
         raw = track.values[slot % RING]
-        nearer_end = abs(change(channel, raw, end_value)) < abs(change(channel, raw, track.anchor))
+        nearer_end = abs(change(channel, raw, end_value)) < 0.5 * abs(change(channel, raw, track.anchor))
         if track.states[slot % RING] == SUSPECT and nearer_end and not is_wild(channel, raw):
             _restore(frame, sensor, work, c, slot, TRUSTED)
         elif _final_point(work, track, c, slot):

@@ -209,15 +209,29 @@ def _fill_silence(frame: Frame, rings: Rings, work: Work) -> bool:
 
 
 @entry
-def count_gaps(
-    clocks: Records, rows: NDArray[np.int64], times: NDArray[np.int64], period: int, limit: int, out: NDArray[np.int64]
+def count_ahead(
+    rings: Rings,
+    rows: NDArray[np.int64],
+    times: NDArray[np.int64],
+    marks: NDArray[np.uint8],
+    period: int,
+    limit: int,
+    out: NDArray[np.int64],
 ) -> None:
-    """How many slots each reading would have filled, at most. Moves no clock."""
+    """How many slots each reading may fill, or revise of the runs now open. Moves no clock."""
     for row in rows:
         if row >= 0:
-            clocks[row].probe = max(clocks[row].time, clocks[row].stray) if clocks[row].slot else NEVER
+            clock = rings.clocks[row]
+            clock.probe, clock.probe_open = max(clock.time, clock.stray) if clock.slot else NEVER, clock.slot > 0
     for i, row in enumerate(rows):
-        if row >= 0:
-            empty = slots_between(clocks[row].probe, times[i], period) - 1
-            out[i] = 0 if empty <= 0 else empty if empty <= limit else limit * (clocks[row].probe != NEVER)
-            clocks[row].probe = times[i]
+        if row < 0:
+            continue
+        clock, still_open = rings.clocks[row], False
+        for c in range(marks.shape[1] * clock.probe_open):
+            track = rings.tracks[row, c]
+            if track.open and marks[i, c] == Mark.GOOD.value:
+                out[i] = max(out[i], min(clock.slot - track.anchor_slot, RING))
+            still_open |= track.open > 0
+        if clock.probe != NEVER:
+            out[i] += min(max(slots_between(clock.probe, times[i], period) - 1, 0), limit)
+        clock.probe, clock.probe_open = times[i], still_open and not out[i]

@@ -2,11 +2,11 @@
 
 import math
 
-from tsmend.readings import DAY, WEEK
+from tsmend.readings import DAY
 from tsmend.repairs import Method
 from tsmend.windows.kernels import Record, kernel
 from tsmend.windows.layout import COUNTER, NEVER, REACH, Frame, Sensor
-from tsmend.windows.rings import cell_of, change, recall, recall_smooth, row_of, segment_row, trained_shape
+from tsmend.windows.rings import cell_of, change, recall, recall_smooth, row_of, segment_row, trained_shape, week_bin
 
 _FADE = 12.0  # slots over which a trusted end's departure from the shape fades to the share that lasts
 
@@ -59,7 +59,7 @@ def _shape(frame: Frame, sensor: Sensor, c: int, time: int, origin: float) -> fl
     for s in range(grid.segments):
         value = recall_smooth(channel, sensor, c, segment_row(grid, sensor, time, s), origin)
         if value == value and grid.lags[s] >= DAY:
-            weight = channel.far_week if grid.lags[s] % WEEK == 0 else 1.0
+            weight = channel.kinship[week_bin(grid, time), s]
             total, weights = total + weight * value, weights + weight
     return total / weights if weights else trained_shape(grid, channel, sensor.traits[c], time, origin)
 

@@ -12,6 +12,7 @@ import numpy as np
 from tsmend.options import RepairOptions
 from tsmend.repairs import Method
 from tsmend.windows import layout
+from tsmend.windows.grid import without_segments
 from tsmend.windows.kernels import Record, Records, kernel
 from tsmend.windows.layout import RING, record
 from tsmend.windows.survey import SURVEY
@@ -88,6 +89,7 @@ DESK = record(
 class Work(NamedTuple):
     desk: Record
     found: Record
+    near_grid: Record  # the grid without its segments
     judges: Records
     points: Records
     lanes: Records
@@ -96,15 +98,16 @@ class Work(NamedTuple):
     clues: Records
 
 
-def make_work(options: RepairOptions, channels: int, horizon: int, judges: Records) -> Work:
+def make_work(options: RepairOptions, frame: layout.Frame, horizon: int, judges: Records) -> Work:
     desk = np.zeros(1, DESK)[0]
     desk["detect"] = ("off", "mark", "repair").index(options.detect)
     for name in ("max_gap", "max_outage", "fill_silence", "revise", "shadow_every"):
         desk[name] = getattr(options, name)
-    desk["horizon"], desk["margin"] = horizon, channels * (options.max_gap + 3 * RING)
+    desk["horizon"], desk["margin"] = horizon, len(frame.channels) * (options.max_gap + 3 * RING)
     size = ROOM + desk["margin"]
     live, final = record(row=("f4", layout.MAX_LIVE)), record(row=("f4", layout.MAX_FINAL))
-    return Work(desk, np.zeros(1, SURVEY)[0], judges, *(np.zeros(size, t) for t in (POINT, LANE, live, final, CLUES)))
+    buffers = (np.zeros(size, kind) for kind in (POINT, LANE, live, final, CLUES))
+    return Work(desk, np.zeros(1, SURVEY)[0], without_segments(frame.grid), judges, *buffers)
 
 
 def clear(work: Work) -> None:

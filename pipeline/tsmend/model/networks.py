@@ -45,7 +45,7 @@ def band_of(age: Tensor) -> Tensor:
 
 
 def _squash(x: Tensor) -> Tensor:
-    return x.abs().log1p().copysign(x)
+    return x.abs().add_(1).log_().copysign_(x)
 
 
 def _both_scales(terms: Tensor, facts: Tensor) -> list[Tensor]:

@@ -16,7 +16,8 @@ from tsmend.training.history import Series
 from tsmend.windows.layout import ANGLE, RING
 
 _ROWS = 1280
-_COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.02  # shares of blocks with no past, and of runs that begin so
+_WIDEST_HOLE = 6  # slots that a hole counts for, in the length of an injected run
+_COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.03  # shares of blocks with no past, and of runs that begin so
 _STRANGER = "\0"  # a sensor that the model has no traits of
 
 
@@ -122,7 +123,9 @@ class Part:
         past = self.past(sensor, start)[: 0 if cold else None]
         truth = np.concatenate([self.series.values[past], self.series.values[start:end]])
         rate = rng.uniform(0.05, 0.4) if varied else 0.2
-        dirty, flags, kind = inject(truth, self.spread(sensor), rate, rng, kinds)
+        slots = np.r_[np.ones(len(past), np.int64), self.series.steps[start:end].clip(1, _WIDEST_HOLE)]
+        faults = inject(truth.repeat(slots, axis=0), self.spread(sensor), rate, rng, kinds)
+        dirty, flags, kind = (array[np.cumsum(slots) - 1] for array in faults)
         dirty = _as_sent(dirty, flags, self.model)
         begins = flags & (kind != np.roll(kind, 1, axis=0))
         dice = rng.random(flags.shape) if varied else np.ones(flags.shape)

@@ -103,15 +103,15 @@ def fit_long_runs(validation: Part, rng: np.random.Generator) -> None:
     )
     blocks = [_outage(whole, *stretch) for stretch in whole.stretches(24 * length, rng, length)[:48]]
     engine = Engine(validation.model, RepairOptions(detect="off", revise=False, device="cpu", max_gap=0))
-    ways = [(1, week, memory) for week in (1, 8) for memory in (0.0, 0.5, 1.0)] + [(0, 1, 1.0)]
+    ways = [(1, 0.0), (1, 0.5), (1, 1.0), (0, 1.0)]
     misses = []
     for way in ways:
-        facts["far_shape"], facts["far_week"], facts["far_memory"] = way
+        facts["far_shape"], facts["far_memory"] = way
         misses.append(_long_misses(engine, blocks))
     for c, channel in enumerate(facts):
         errors = [miss[0, miss[2] == c] for miss in misses]
         best = int(np.argmin([error.mean() for error in errors])) if len(errors[0]) else 1
-        channel["far_shape"], channel["far_week"], channel["far_memory"] = ways[best]
+        channel["far_shape"], channel["far_memory"] = ways[best]
         if len(errors[best]) >= _ENOUGH:
             channel["far_width"] *= np.quantile(misses[best][1, misses[best][2] == c], COVERAGE)
 

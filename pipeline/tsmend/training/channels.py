@@ -21,6 +21,7 @@ Array = NDArray[np.float64]
 _KINDS = {"level": layout.LEVEL, "angle": layout.ANGLE, "counter": layout.COUNTER}
 _SHAPE_SPAN = 2 * WEEK
 _SAMPLE = 200_000
+_GATE_SHARE = 0.03  # of healthy points that the detector looks closer at
 _COUNTER_SLOTS = 12  # a counter has no spread; its usual rise in this many slots stands in
 
 
@@ -48,8 +49,8 @@ def describe_channels(
         _describe_scale(values, np.abs(changes[:, c]), traits["spread"][:, c], facts[c])
         _describe_precision(values[:: len(values) // _SAMPLE + 1], facts[c])
         _describe_range(values, rule, facts[c])
-        _describe_habits(series.values[:, c], np.abs(changes[:, c]), facts[c])
-    facts["far_shape"], facts["far_week"], facts["far_memory"], facts["far_width"] = 1, 1, 0.5, 1.5
+        _describe_habits(series.values[:, c], changes[:, c], series.steps == 1, facts[c])
+    facts["far_shape"], facts["far_memory"], facts["far_width"] = 1, 0.5, 1.5
     _choose_partners(series, changes, traits, facts)
 
 
@@ -117,16 +118,23 @@ def _wanders(values: Array) -> bool:
     )
 
 
-def _describe_habits(column: Array, steps: Array, facts: Record) -> None:
+def _describe_habits(column: Array, changes: Array, adjacent: NDArray[np.bool_], facts: Record) -> None:
     """How far a change, and how long a repeat, must go before the detector looks closer."""
-    usual = np.where(np.isfinite(steps), steps, facts["step"])
-    recent = (np.convolve(usual, np.ones(8))[: len(usual)] + 2 * facts["step"]) / 10
-    jumps = steps[1:] / recent[:-1]
+    pace, steps = np.where(adjacent & np.isfinite(changes), changes, 0), np.abs(changes)
+    surprises = [np.abs(changes - momentum * np.roll(pace, 1)) for momentum in (0, 1)]
+    facts["momentum"] = momentum = int(_mean(surprises[1]) < _mean(surprises[0]))
+    facts["jitter"] = max(_mean(surprises[momentum]), 0.01 * facts["step"])
+    errors = np.convolve(np.abs(pace - momentum * np.roll(pace, 1)), np.ones(8))[: len(pace)]
+    jumps = surprises[momentum][1:] / ((errors[:-1] + 2 * facts["jitter"]) / 10)
     jumps = jumps[np.isfinite(jumps)]
-    facts["gate"] = max(np.quantile(jumps, 0.985), 2.0) if len(jumps) else 8.0
+    facts["gate"] = max(np.quantile(jumps, 1 - _GATE_SHARE), 2.0) if len(jumps) else 8.0
     same = (steps == 0) & (column > facts["least"] + facts["step"])
     repeats = np.arange(len(same)) - np.maximum.accumulate(np.where(same, 0, np.arange(len(same))))
-    facts["repeats"] = max(np.quantile(repeats[np.isfinite(steps)], 0.99) + 1, 2) if len(jumps) else layout.RING
+    facts["repeats"] = (
+        max(np.quantile(repeats[np.isfinite(steps) & (repeats < layout.RECENT)], 0.99) + 1, 2)
+        if len(jumps)
+        else layout.RING
+    )
 
 
 def _choose_partners(series: Series, changes: Array, traits: Records, facts: Records) -> None:

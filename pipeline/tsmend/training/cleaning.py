@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 
 _JUMP = 8.0  # times the usual surprise, nearby and overall
 _DWARF = 2.0  # times the surprise that one in a hundred of the other points passes
+_DIRTY = 0.003
 _LONGEST_BURST = 24
 _LASTING = 12 * HOUR
 
@@ -27,6 +28,7 @@ class Dirt(NamedTuple):
     coded: Mask
     astray: Mask  # a level far out of range that lasts
     bursts: Mask  # a jump that soon returns
+    dirty: bool  # there are too many of those for them to be real
 
     @property
     def points(self) -> Mask:
@@ -44,8 +46,8 @@ def find_dirt(series: Series, channel: int) -> Dirt:
         lasting |= lasted
     astray &= lasting  # only a channel that is seen to fail this way loses its shorter excursions too
     rows = np.flatnonzero(np.isfinite(column) & ~coded & ~astray)
-    bursts[rows] = _bursts(column[rows], np.cumsum(np.where(series.steps, series.steps, REACH))[rows])
-    return Dirt(codes, coded, astray, bursts)
+    bursts[rows], dirty = _bursts(column[rows], np.cumsum(np.where(series.steps, series.steps, REACH))[rows])
+    return Dirt(codes, coded, astray, bursts, dirty)
 
 
 def _likely_codes(values: Array) -> list[float]:
@@ -81,22 +83,29 @@ def _excursions(values: Array, times: NDArray[np.int64]) -> tuple[Mask, bool]:
     return found, lasted
 
 
-def _bursts(values: Array, slots: NDArray[np.int64]) -> Mask:
-    """Jumps that return, and that dwarf what the rest of the channel does. Sun between clouds does not."""
+def _bursts(values: Array, slots: NDArray[np.int64]) -> tuple[Mask, bool]:
+    """Jumps that return, and that dwarf what the rest of the channel does; sun between clouds does not.
+
+    A channel with many of them is dirty, and loses its smaller ones too.
+    """
     if len(values) < 2 * _LONGEST_BURST:
-        return np.zeros(len(values), np.bool_)
+        return np.zeros(len(values), np.bool_), False
     apart = np.diff(slots)
     pace = pl.Series(np.diff(values) / apart).rolling_median(15, center=True, min_samples=1).to_numpy()
     surprise = np.diff(values) - pace * np.minimum(apart, 4)
     size = np.abs(surprise) / np.sqrt(apart)
     nearby = pl.Series(size).rolling_quantile(0.6, window_size=31, center=True, min_samples=1).to_numpy()
     moves = size[np.diff(values) != 0]
-    floor = _JUMP * np.median(moves) if len(moves) else np.inf
+    floor = least = _JUMP * np.median(moves) if len(moves) else np.inf
     for _ in range(4):
         found = _returning(np.flatnonzero(size > np.maximum(_JUMP * nearby, floor)).tolist(), surprise, slots)
         rest = size[~found[1:] & ~found[:-1]]
         floor = max(floor, _DWARF * np.quantile(rest, 0.99))
-    return found
+    if found.mean() <= _DIRTY:
+        return found, False
+    return found | _returning(
+        np.flatnonzero(size > np.maximum(_JUMP * nearby / 2, least)).tolist(), surprise, slots
+    ), True
 
 
 def _returning(jumps: list[int], surprise: Array, slots: NDArray[np.int64]) -> Mask:

@@ -24,10 +24,11 @@ from tsmend.windows import layout
 
 MARKED = 0.003
 """The share of a healthy history that may be marked,"""
-ALTERED = 0.003
+ALTERED = 0.004
 """and of the healthy points in a faulty stream that may stay replaced."""
 
-_ROUNDS, _STEPS, _BATCH, _POINTS = 6, 300, 512, 160_000
+_ROUNDS, _STEPS, _BATCH, _POINTS = 7, 450, 512, 160_000
+_LEAST_THRESHOLD = 1.0  # in hindsight: a stream meets real events that its history did not show
 _KINDS = tuple(kind for kind in TRAINED_KINDS if kind != "false alarm")
 
 
@@ -69,12 +70,13 @@ def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
         seen = work.clues[: work.desk["clues"]]
         rows, channel = block.rows_at(seen["time"], model.period), seen["channel"]
         error = np.abs(block.dirty[rows, channel] - block.truth[rows, channel]) / block.spread[channel]
+        cost = np.maximum(0.15 + error, np.minimum(error * (block.spread / model.facts["jitter"])[channel] / 15, 1))
         kept = (rows >= 0) & np.isfinite(error)
-        found.append([column[kept] for column in (seen["clues"], channel, seen["judge"], seen["score"], error)])
+        found.append([column[kept] for column in (seen["clues"], channel, seen["judge"], seen["score"], error, cost)])
 
     scan_blocks(scanner, blocks, drain)
     columns = map(np.concatenate, zip(*found, strict=True))
-    return dict(zip(("clues", "channel", "judge", "score", "error"), columns, strict=True))
+    return dict(zip(("clues", "channel", "judge", "score", "error", "cost"), columns, strict=True))
 
 
 def _learn(
@@ -85,15 +87,15 @@ def _learn(
     rate: float,
     steps: int,
 ) -> None:
-    """A missed fault costs more the larger it is."""
-    clues, channel, error = (
+    """A missed fault costs more the larger it is, and as much as a false alarm once it is plain to see."""
+    clues, channel, error, cost = (
         torch.from_numpy(np.concatenate([case[name][case["judge"] == which] for case in cases]))
-        for name in ("clues", "channel", "error")
+        for name in ("clues", "channel", "error", "cost")
     )
     if not len(error):
         return
     clues, faulty = clues[:, : judge.first.in_features].nan_to_num(), (error > 0).float()
-    weight = torch.where(error > 0, (0.15 + error).clamp(max=3), 1).float()
+    weight = torch.where(error > 0, cost.clamp(max=3), 1).float()
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = rate * (1 - 0.8 * step / steps)
         chosen = torch.randint(len(error), (_BATCH,))
@@ -138,5 +140,5 @@ def set_thresholds(whole: Part, validation: Part, rng: np.random.Generator, effo
     seen, points = _cases(model, faulty), sum(np.sum(block.truth == block.dirty) for block in faulty)
     wrong = np.sort(seen["score"][(seen["judge"] == IN_HINDSIGHT) & (seen["error"] == 0)])[::-1]
     allowed = int(ALTERED * points)
-    model.judges["threshold"][IN_HINDSIGHT] = max(wrong[allowed] if allowed < len(wrong) else -1.0, -1.0)
+    model.judges["threshold"][IN_HINDSIGHT] = max(wrong[allowed] if allowed < len(wrong) else 0.0, _LEAST_THRESHOLD)
     return marked

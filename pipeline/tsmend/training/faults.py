@@ -122,11 +122,13 @@ def inject(
 
 
 def _sizes(values: Array, spread: Array, channel: NDArray[np.int64], rng: np.random.Generator) -> Array:
-    """Signed sizes in spreads. Most are set against the spread, and some against the usual step."""
+    """Signed sizes in spreads. Some, and more on a smooth channel, are set against the usual step."""
     steps = np.abs(np.diff(values, axis=0))
     step = np.nansum(steps, axis=0) / np.maximum(np.isfinite(steps).sum(axis=0), 1) / spread
-    large, small = _log_uniform(rng, 0.25, 6, len(channel)), _log_uniform(rng, 2, 30, len(channel)) * step[channel]
-    size: Array = np.where(rng.random(len(channel)) < 0.8, large, small) * rng.choice([-1, 1], len(channel))
+    large, small = _log_uniform(rng, 0.25, 6, len(channel)), _log_uniform(rng, 1.5, 30, len(channel)) * step[channel]
+    size: Array = np.where(
+        rng.random(len(channel)) < np.where(step < 0.02, 0.55, 0.8)[channel], large, small
+    ) * rng.choice([-1, 1], len(channel))
     return size
 
 

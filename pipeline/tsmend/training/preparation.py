@@ -15,12 +15,12 @@ from tsmend.rules import Rule, apply_rules
 from tsmend.training.channels import describe_channels, suggest_kind
 from tsmend.training.cleaning import find_dirt
 from tsmend.training.history import Series, arrange, reports_on_change
+from tsmend.training.kinship import segment_kinship
 from tsmend.training.recipes import recipe_for
 from tsmend.windows import layout
 from tsmend.windows.grid import make_grid
 
 FEWEST_ROWS = 24
-_DIRTY = 0.01  # a channel with fewer bursts than this is taken to have real ones
 
 
 class Prepared(NamedTuple):
@@ -80,6 +80,7 @@ def prepare(
     )
     model, series = Model.blank(settings), replace(series, values=clean)
     describe_channels(series, rules, recipe.scaling, model.facts, model.traits, timezone)
+    model.facts["kinship"] = segment_kinship(series, model)
     return Prepared(model, series, replace(series, values=healthy), findings)
 
 
@@ -91,8 +92,7 @@ def _clean(series: Series, c: int, name: str, clean: np.ndarray, healthy: np.nda
     if kind := suggest_kind(series, c):
         return [f"{name} looks like {'an angle' if kind == 'angle' else 'a counter'}: if so, declare it with --{kind}."]
     dirt = find_dirt(series, c)
-    dirty = dirt.bursts.sum() > _DIRTY * count
-    clean[dirt.points, c] = healthy[dirt.coded | dirt.astray | (dirt.bursts & dirty), c] = np.nan
+    clean[dirt.points, c] = healthy[dirt.coded | dirt.astray | (dirt.bursts & dirt.dirty), c] = np.nan
     findings = [f"{name}: {code:g} looks like a no-data code; declare it with --no-data." for code in dirt.codes]
     kinds = {"codes": dirt.coded, "far out of range": dirt.astray, "in spikes and short jumps": dirt.bursts}
     if dirt.points.any():

@@ -33,14 +33,15 @@ from tsmend.training.detector import fit_detector, set_thresholds
 from tsmend.training.history import infer_period
 from tsmend.training.learner import Learner
 from tsmend.training.preparation import prepare
-from tsmend.training.recipes import RECIPES, recipe_for
+from tsmend.training.recipes import recipe_for
 from tsmend.training.samples import Samples, Targets, collect
-from tsmend.windows.layout import RAW_TERMS
+from tsmend.windows.layout import RAW_TERMS, Frame
 
 OnProgress = Callable[[int, int, float], None]
 
 _EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
 _PASSES, _VALIDATIONS = 2, 12
+_FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
 _SETUP, _EPOCH = range(2)
 
 
@@ -106,7 +107,7 @@ def fit(
         key = hashlib.sha256(f"{model.id}{options}".encode() + prepared.series.values.tobytes()).hexdigest()
         training, validation = split(prepared.series, model, options.validation)
         rng = np.random.default_rng([options.seed, _SETUP])
-        effort = min(1.0, max(recipe.steps / RECIPES["default"].steps, 0.1), max(clock.seconds / 300, 0.1))
+        effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.1), max(clock.seconds / 300, 0.1))
         _fit_linear_models(training, rng, effort)
         fit_detector(training, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
@@ -140,12 +141,15 @@ def _must_draw(part: Part, rng: np.random.Generator, points: float = _EPOCH_POIN
 
 
 def _fit_linear_models(training: Part, rng: np.random.Generator, effort: float) -> None:
-    networks, samples = training.model.networks, _must_draw(training, rng, effort**0.5 * 1.5 * _EPOCH_POINTS, False)
-    fit_regression(networks.generator, samples.live)
-    fit_regression(networks.reviser, samples.final)
-    training.model.facts["regression"][:, :, RAW_TERMS : networks.generator.sizes.terms] = (
-        networks.generator.weigher.regression
-    )
+    """The detector's is fitted first, on rows without the long ring, as it will see them."""
+    model, points = training.model, effort**0.5 * _EPOCH_POINTS
+    generator, near = model.networks.generator, Scanner(model, RepairOptions(detect="off", revise=False))
+    near.frame = Frame(near.work.near_grid, model.facts)
+    fit_regression(generator, collect(near, training.faulty(int(points / 2) // len(model.channels) + 1, rng)).live)
+    model.facts["regression"][:, :, RAW_TERMS : generator.sizes.terms] = generator.weigher.regression
+    samples = _must_draw(training, rng, 1.5 * points, False)
+    fit_regression(generator, samples.live)
+    fit_regression(model.networks.reviser, samples.final)
 
 
 class _Run:

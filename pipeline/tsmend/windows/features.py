@@ -33,6 +33,7 @@ from tsmend.windows.rings import (
     segment_row,
     trained_shape,
     utc_offset,
+    week_bin,
 )
 
 # Facts. The first four are scales that the networks and the detector read back.
@@ -85,6 +86,12 @@ def settle(row: Floats, count: int) -> None:
 def _within(value: float, reach: float) -> float:
     """A pull towards a distant level, eased to what the signal can travel."""
     return value / math.sqrt(1.0 + (value / reach) ** 2)
+
+
+@kernel
+def _size(channel: Record, level: float) -> float:
+    """What a relative change multiplies: the level, as far as training has seen it go."""
+    return clip(level, channel.least, channel.most) if channel.kind == LEVEL else 0.0
 
 
 @kernel
@@ -168,23 +175,24 @@ def _from_segments(frame: Frame, sensor: Sensor, found: Record, time: int, facts
     """How the same stretch went on past days. With none in the ring, the model's stored shape stands in."""
     grid, c, base = frame.grid, found.members[0], found.base[0]
     channel, unit = frame.channels[c], frame.channels[c].spread
-    days = moved = square = weeks = week = weights = alike = departed = start = step = 0.0
+    days = kins = moved = square = weeks = week = weights = alike = departed = start = step = 0.0
     levels = level = level_weights = level_alike = 0.0
-    peak = -math.inf
+    peak, kinship = -math.inf, channel.kinship[week_bin(grid, time)]
     for s in range(grid.segments - 1, -1, -1):
         row = found.rows[s] = segment_row(grid, sensor, time, s)
-        now, weight = recall_smooth(channel, sensor, c, row, base), found.likeness[s]
+        now, kin = recall_smooth(channel, sensor, c, row, base), kinship[s]
+        weight = found.weights[s] = kin * found.likeness[s]
         if now == now and channel.kind != COUNTER:
-            levels, level, peak = levels + 1.0, level + now, max(peak, now)
+            levels, level, peak = levels + kin, level + kin * now, max(peak, now)
             level_weights, level_alike = level_weights + weight, level_alike + weight * now
         since = change(channel, now, found.at_anchor[s, 0])
         if since != since or (channel.kind == COUNTER and since < 0.0):
             continue
-        days, moved, square, weights = days + 1.0, moved + since, square + since * since, weights + weight
-        alike, start = alike + weight * since, start + weight * found.at_anchor[s, 0]
+        days, kins, moved, square = days + 1.0, kins + kin, moved + kin * since, square + kin * since * since
+        weights, alike, start = weights + weight, alike + weight * since, start + weight * found.at_anchor[s, 0]
         departed += weight * (now + found.departure[s] if found.departure[s] == found.departure[s] else since)
         before = now - recall_smooth(channel, sensor, c, row - 1 if row else len(sensor.long) - 1, base)
-        step += before if before == before else 0.0
+        step += kin * before if before == before else 0.0
         terms[_LATEST], facts[_HAS_LATEST] = since / unit, s == 0
         if grid.lags[s] % WEEK == 0:
             weeks, week = weeks + 1.0, week + since
@@ -192,22 +200,20 @@ def _from_segments(frame: Frame, sensor: Sensor, found: Record, time: int, facts
         terms[_TO_DAILY], terms[_TO_ALIKE] = level / levels / unit, level_alike / level_weights / unit
         terms[_TO_PEAK] = peak / unit
     if days:
-        terms[DAILY], terms[_ALIKE], terms[_DEPARTED] = (
-            moved / days / unit,
-            alike / weights / unit,
-            departed / weights / unit,
+        terms[DAILY], terms[_ALIKE] = moved / kins / unit, alike / weights / unit
+        terms[_DEPARTED], terms[_DAILY_STEP] = departed / weights / unit, step / kins * grid.period / grid.cell / unit
+        terms[_SCALED] = (
+            _size(channel, base) * _growth(channel, base, (start + alike) / weights, start / weights) / unit
         )
-        terms[_SCALED] = base * _growth(channel, base, (start + alike) / weights, start / weights) / unit
-        terms[_DAILY_STEP] = step / days * grid.period / grid.cell / unit
         terms[_WEEK] = week / weeks / unit if weeks else terms[_ALIKE]
-        facts[_HAS_WEEK], facts[_DAYS], facts[_MISFIT] = weeks > 0, days / grid.segments, found.misfit / found.step
-        facts[_DAYS_APART] = math.sqrt(max(square / days - (moved / days) ** 2, 0.0)) / found.spread[0]
-        facts[_DAYS_MOVE] = math.sqrt(square / days) / found.step
+        facts[_HAS_WEEK], facts[_DAYS], facts[_MISFIT] = weeks > 0, kins / grid.segments, found.misfit / found.step
+        facts[_DAYS_APART] = math.sqrt(max(square / kins - (moved / kins) ** 2, 0.0)) / found.spread[0]
+        facts[_DAYS_MOVE] = math.sqrt(square / kins) / found.step
     elif grid.span >= DAY:
         now = trained_shape(grid, channel, sensor.traits[c], time, base)
         since = now - trained_shape(grid, channel, sensor.traits[c], found.time, base)
         terms[_LATEST] = terms[_ALIKE] = terms[_WEEK] = terms[DAILY] = terms[_DEPARTED] = since / unit
-        terms[_SCALED] = base * _growth(channel, base, now, now - since) / unit
+        terms[_SCALED] = _size(channel, base) * _growth(channel, base, now, now - since) / unit
         if not levels:
             terms[_TO_DAILY] = terms[_TO_ALIKE] = now / unit
     settle(terms[DAILY:], 1)
@@ -233,19 +239,24 @@ def _from_partner(
     oldest = found.slot - RECENT + 1
     now = change(channel, line_at(channel, track, slot, oldest, newest), base)
     before = change(channel, line_at(channel, track, slot - 1, oldest, newest), base)
-    days = daily = 0.0
+    days = daily = levels = level = 0.0
     for s in range(frame.grid.segments):
-        since = change(channel, recall_smooth(channel, sensor, c, found.rows[s], base), found.at_anchor[s, m])
+        then, weight = recall_smooth(channel, sensor, c, found.rows[s], base), found.weights[s]
+        since = change(channel, then, found.at_anchor[s, m])
+        if then == then:
+            levels, level = levels + weight, level + weight * then
         if since == since:
-            days, daily = days + found.likeness[s], daily + found.likeness[s] * since
+            days, daily = days + weight, daily + weight * since
     ratio, present = found.spread[0] / found.spread[m] / own.spread, is_trusted(track, slot)
     facts[0], facts[1], facts[2] = present, found.fit[m], found.near_fit[m]
     facts[3] = clip((base + now - channel.centre) / channel.scale, -5.0, 5.0) if channel.kind == LEVEL else 0.0
     terms[0], terms[1], terms[2] = now * ratio, (now - before) * ratio, found.recent_mean[m] * ratio
-    terms[3] = found.near_slope[m] * now / own.spread
-    if own.kind == LEVEL:
-        terms[4] = found.base[0] * _growth(channel, base, now, 0.0) / own.spread
+    mean, own_mean = found.recent_mean[m], found.recent_mean[0]
+    terms[3] = (own_mean + found.near_slope[m] * (now - mean)) / own.spread
+    terms[7] = (own_mean + _size(own, found.base[0] + own_mean) * _growth(channel, base, now, mean)) / own.spread
+    terms[4] = _size(own, found.base[0]) * _growth(channel, base, now, 0.0) / own.spread
     if present:
         terms[5] = (now - daily / days) * ratio if days else 0.0
+        terms[8] = _within((now - level / levels) * ratio, reach) if levels and channel.kind != COUNTER else 0.0
         implied = (found.mean[0] + found.slope[m] * (now - found.mean[m])) / own.spread
         terms[6] = _within(implied, reach + abs(now * ratio))

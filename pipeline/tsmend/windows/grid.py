@@ -58,6 +58,13 @@ def make_grid(period: int, segments: tuple[int, int, int], partners: int, timezo
     return grid
 
 
+def without_segments(grid: Record) -> Record:
+    """A grid on which nothing is read from the long ring."""
+    near = grid.copy()
+    near["segments"] = 0
+    return near
+
+
 def long_cells(grid: Record) -> int:
     """The long ring's length: the segments of the oldest window that a run can still need, in any time zone."""
     return int((grid["span"] + layout.RING * grid["period"] + HOUR * (grid["span"] >= DAY)) // grid["cell"]) + 4

@@ -22,11 +22,12 @@ MAX_SEGMENTS = 64
 MAX_PARTNERS = 5
 MAX_SHIFTS = 512
 SHAPE_BINS = 96
+WEEK_BINS = 28
 NEVER = -(2**62)
 
 # A point is described by terms, which are changes from the anchor in the channel's spread, and by unitless facts.
 # The first RAW_TERMS terms come from faulty values.
-RAW_TERMS, OWN_TERMS, PARTNER_TERMS = 7, 27, 7
+RAW_TERMS, OWN_TERMS, PARTNER_TERMS = 7, 27, 9
 OWN_FACTS, PARTNER_FACTS = 24, 4
 MAX_TERMS = OWN_TERMS + MAX_PARTNERS * PARTNER_TERMS
 MAX_FACTS = OWN_FACTS + MAX_PARTNERS * PARTNER_FACTS
@@ -80,11 +81,13 @@ CHANNEL = record(
     decimals="i8",
     digits="i8",  # significant ones
     regression=("f4", (AGE_BANDS, MAX_TERMS)),  # a linear model on the terms
+    kinship=("f4", (WEEK_BINS, MAX_SEGMENTS)),  # how far each segment can be trusted at each time of the week
     far_shape="f8",  # past the generator's reach: 1 to follow the daily shape, 0 to hold
-    far_week="f8",  # the weight of a weekly segment against a daily one
     far_memory="f8",  # the share of the anchor's departure from the shape that lasts
     far_width="f8",  # half the interval, in the sensor's spread
-    gate="f8",  # the detector looks closer at a change of this many recent steps,
+    momentum="f8",  # 1 if a change is best guessed by the change before it, else 0
+    jitter="f8",  # the usual error of that guess
+    gate="f8",  # the detector looks closer at this many times the recent error,
     repeats="f8",  # and at this many equal values in a row
     wild_low="f8",  # a value beyond these is always suspect
     wild_high="f8",
@@ -115,7 +118,8 @@ SENSOR = record(
     heard_run="i8",  # and the stream's odometer
     readings="i8",
     traits="i8",
-    probe="i8",  # scratch, for looking ahead
+    probe="i8",  # scratch for looking ahead: a time,
+    probe_open="i8",  # and whether a run may still be open
 )
 
 TRACK = record(

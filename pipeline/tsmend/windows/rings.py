@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tsmend.readings import DAY
+from tsmend.readings import DAY, WEEK
 from tsmend.windows.kernels import Record, kernel
 from tsmend.windows.layout import (
     ANGLE,
@@ -19,6 +19,7 @@ from tsmend.windows.layout import (
     SHAPE_BINS,
     TRUSTED,
     UNSURE,
+    WEEK_BINS,
     Sensor,
 )
 
@@ -151,6 +152,11 @@ def utc_offset(grid: Record, time: int) -> int:
         middle = (low + high) // 2
         low, high = (middle, high) if grid.shift_times[middle] <= time else (low, middle)
     return int(grid.shift_offsets[low])
+
+
+@kernel
+def week_bin(grid: Record, time: int) -> int:
+    return int((time + utc_offset(grid, time)) % WEEK * WEEK_BINS // WEEK)
 
 
 @kernel

@@ -57,7 +57,8 @@ SURVEY = record(
     departure=("f8", MAX_SEGMENTS),  # of the recent window from each segment's
     likeness=("f8", MAX_SEGMENTS),
     misfit="f8",
-    rows=("i8", MAX_SEGMENTS),
+    rows=("i8", MAX_SEGMENTS),  # of the point being described: its segments' rows,
+    weights=("f8", MAX_SEGMENTS),  # and how much each counts
 )
 
 
@@ -76,7 +77,7 @@ def survey(frame: Frame, sensor: Sensor, c: int, slot: int, newest: int, out: Re
     _sample(frame, sensor, out)
     for m in range(1 + frame.grid.partners):
         _relate_recent(frame.channels[out.members[m]], m, out)
-        _relate_samples(frame.channels[out.members[m]], m, out)
+        _relate_samples(frame.channels[out.members[m]], sensor.traits[out.members[m]], m, out)
     _compare_segments(frame, sensor, out)
 
 
@@ -108,7 +109,7 @@ def _sample(frame: Frame, sensor: Sensor, out: Record) -> None:
     span = min(_SAMPLE_SPAN, grid.span) / grid.cell
     cell = cell_of(grid, out.time)
     for i in range(_SAMPLES):
-        row = row_of(sensor, cell - int(span * (i + 1) / _SAMPLES))
+        row = row_of(sensor, cell - int(span * (i + 1) / _SAMPLES)) if grid.segments else -1
         for m in range(1 + grid.partners):
             member = out.members[m]
             out.samples[m, i] = recall(frame.channels[member], sensor, member, row, out.base[m])
@@ -128,17 +129,17 @@ def _relate_recent(channel: Record, m: int, out: Record) -> None:
 
 
 @kernel
-def _relate_samples(channel: Record, m: int, out: Record) -> None:
-    """Mean, spread and regression over the last days. A few samples lean on the channel's usual spread."""
+def _relate_samples(channel: Record, traits: Record, m: int, out: Record) -> None:
+    """Mean, spread and regression over the last days. A few samples lean on the spread that training saw."""
     count = sum_x = sum_y = sum_xx = sum_xy = 0.0
     for i in range(_SAMPLES):
         x, y = out.samples[m, i], out.samples[0, i]
         if x == x and y == y:
             count, sum_x, sum_y, sum_xx, sum_xy = count + 1.0, sum_x + x, sum_y + y, sum_xx + x * x, sum_xy + x * y
     mean = sum_x / max(count, 1.0)
-    prior = 4.0 / (1.0 + count)
-    variance = (max(sum_xx - mean * sum_x, 0.0) + prior * channel.spread**2) / (count + prior)
-    out.mean[m], out.spread[m] = mean, math.sqrt(variance) if channel.kind != COUNTER else channel.spread
+    prior, usual = 4.0 / (1.0 + count), max(traits.spread, 0.1 * channel.spread) if traits.spread else channel.spread
+    variance = (max(sum_xx - mean * sum_x, 0.0) + prior * usual**2) / (count + prior)
+    out.mean[m], out.spread[m] = mean, math.sqrt(variance) if channel.kind != COUNTER else usual
     out.slope[m] = (sum_xy - mean * sum_y) / (count + prior) / variance
     out.fit[m] = clip(out.slope[m] * out.spread[m] / out.spread[0], -1.0, 1.0)
     if m == 0:
