@@ -10,5 +10,7 @@ from tsmend_daemon.settings import ServeSettings
 def check(*, settings: ServeSettings) -> None:
     """Try the model, the broker, the topics and the newest messages with the settings of serve. Writes nothing."""
     from tsmend_daemon.checking.checks import run_checks
+    from tsmend_daemon.cli.compiling import notice_of_compiling
 
-    asyncio.run(run_checks(settings, lambda finding: print(finding, flush=True)))
+    with notice_of_compiling():
+        asyncio.run(run_checks(settings, lambda finding: print(finding, flush=True)))
