@@ -63,7 +63,8 @@ class Worker:
         except TimeoutError:
             log.warning("stopped before the last commit was answered", extra={"partition": self.partition})
             task.cancel()
-        await asyncio.wait([task])
+        while not (await asyncio.wait([task], timeout=1))[0]:
+            task.cancel()
         self._task = None
 
     async def save(self) -> None:
@@ -76,8 +77,8 @@ class Worker:
         return time.monotonic() + self._shared.settings.snapshot_interval * random.uniform(0.75, 1)
 
     async def _run(self) -> None:
-        writer = None
-        while True:
+        writer, task = None, asyncio.current_task()
+        while task and not task.cancelling():  # an error that comes at the same moment takes a cancellation's place
             try:
                 await self._shared.group.confirm(self.partition)
                 writer = writer or await self._new_writer()

@@ -1,17 +1,21 @@
 """A daemon that starts again goes on as if it had never stopped."""
 
+import asyncio
 import json
 import logging
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
+from aiokafka.errors import ProducerFenced
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.support.serving import until
 from tests.support.streams import Verdict, compare, faulty_stream, flat, reading
 from tsmend_daemon.serving import resuming
+from tsmend_daemon.serving.writing import Writer
 
 SLOTS = list(faulty_stream(4, 6500, partitions=1))  # over three weeks
 EARLY, LATE = flat(SLOTS[:6000]), flat(SLOTS[6000:])
@@ -186,6 +190,30 @@ def test_a_rebalance_leaves_the_partitions_that_stay_alone(pipeline, undisturbed
     assert [record.source for record in restores()] == ["log"] * 6 + ["snapshot"] * 2
     assert second.metric("messages_total") > 0
     assert compare(pipeline.outputs(), undisturbed(pipeline)) == Verdict()
+
+
+def test_a_partition_whose_commit_fails_just_as_it_leaves_can_come_back(pipeline, monkeypatch, tmp_path):
+    commit, hung = Writer.commit, set()
+
+    async def fail_when_cancelled(writer, offset, metadata, work=None):
+        if work and writer._source.partition not in hung:
+            hung.add(writer._source.partition)
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            raise ProducerFenced
+        return await commit(writer, offset, metadata, work)
+
+    monkeypatch.setattr(Writer, "commit", fail_when_cancelled)
+    pipeline.send([reading(f"s{partition}", 0, partition) for partition in range(4)])
+    with pipeline.thread(stop_timeout=0.5) as first:
+        until(lambda: len(hung) == 4)
+        with pipeline.thread(state_dir=tmp_path / "second") as second:
+            until(lambda: second.metric("messages_total") == 2)
+            first.ready()
+        gone = sorted({record.partition for record in pipeline.read()})
+        pipeline.send([reading(f"s{partition}", 1, partition) for partition in gone])
+        until(lambda: first.metric("messages_total") == 2)
+    assert [record.partition for record in pipeline.read()] == sorted(gone * 2)
 
 
 def test_without_transactions_a_rebalance_keeps_warm_state_and_repeats_nothing(pipeline, undisturbed, restores):
