@@ -142,7 +142,7 @@ def main():
     parser.add_argument("--delivery", default="exactly-once")
     parser.add_argument("--folder", type=Path, help="keep the logs and the broker's data here")
     arguments = parser.parse_args()
-    slots = list(faulty_stream(200, 5200, PARTITIONS, arguments.seed))
+    slots = list(faulty_stream(128, 8000, PARTITIONS, arguments.seed))
     with TemporaryDirectory() as scratch, ApacheKafka((folder := arguments.folder or Path(scratch)) / "kafka") as kafka:
         chaos = Chaos(kafka, folder, arguments.seed, delivery=arguments.delivery)
         verdict = chaos.run(slots, FULL, lambda line: print(line, flush=True))

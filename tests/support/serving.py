@@ -16,6 +16,8 @@ from urllib.request import urlopen
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.monitoring import flags
+
 QUIET = {"log_level": 0, "reconnect.backoff.max.ms": 200}
 
 
@@ -188,9 +190,8 @@ class Process:
         self.state_dir = Path(settings["state_dir"])
         self.state_dir.parent.mkdir(parents=True, exist_ok=True)
         self._log = self.state_dir.with_name(f"{self.state_dir.name}-{time.monotonic_ns()}.log")
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
         self._log.touch()
-        self.popen = Forked(["serve", *flags], self._log)
+        self.popen = Forked(["serve", *flags(settings)], self._log)
 
     def __enter__(self):
         return self
