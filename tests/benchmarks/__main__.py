@@ -26,10 +26,11 @@ TABLES = {
 }
 
 
-def markdown(rows):
-    """`rows` are dicts with the same keys."""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+def print_table(rows):
+    """`rows` are dicts with the same keys. Each is printed as soon as it is measured."""
+    for number, row in enumerate(rows):
+        for cells in [row.values()] if number else [row, ["---"] * len(row), row.values()]:
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def hardware():
@@ -55,8 +56,9 @@ def main(arguments=None):
     with Bench(options.size) as bench:
         for name in options.tables or TABLES:
             began = time.monotonic()
-            table = markdown(list(TABLES[name](bench)))
-            print(f"\n### {name} ({time.monotonic() - began:.0f} s)\n\n{table}", flush=True)
+            print(f"\n### {name}\n", flush=True)
+            print_table(TABLES[name](bench))
+            print(f"\nTook {time.monotonic() - began:.0f} s.")
 
 
 if __name__ == "__main__":
