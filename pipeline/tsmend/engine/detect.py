@@ -110,7 +110,9 @@ def was_faulty(frame: Frame, sensor: Sensor, work: Work, slot: int, lasted: bool
     bridge.describe_final(frame, sensor, work.found, slot, sensor.clock.slot, work.desk.at_end, row)
     live = grid.facts + grid.terms
     run, step, spread = row[live + grid.terms :], row[f.STEP], row[f.SPREAD]
-    if lasted and abs(run[bridge.JUMPS_AFTER]) <= 0.25 * abs(row[grid.facts + f.RAW]):
+    away = row[grid.facts + f.RAW]
+    stayed = abs(away - run[bridge.RISE]) < 0.25 * abs(away)
+    if (lasted or stayed) and abs(run[bridge.JUMPS_AFTER]) <= 0.25 * abs(away):  # it never jumped back
         return False
     clues = work.clues[work.desk.clues].clues
     count, sign = _gather(frame, c, row, clues), _sign(row[grid.facts + f.RAW_JUMP])
@@ -120,7 +122,7 @@ def was_faulty(frame: Frame, sensor: Sensor, work: Work, slot: int, lasted: bool
     channel, length = frame.channels[c], run[bridge.LENGTH]
     end_surprise = run[bridge.RISE] - _expect(frame, channel, row[live:], length + 1.0)
     expected = _expect(frame, channel, row[grid.facts :], row[f.AGE]) + run[bridge.SHARE] * end_surprise
-    surprise = row[grid.facts + f.RAW] - expected
+    surprise = away - expected
     scale = sign * spread
     _note(clues, count, surprise, step, scale)
     _note(clues, count + 2, end_surprise, step, scale)

@@ -20,6 +20,7 @@ from tsmend.windows import features as f
 
 _BANDS = (2.0, 12.0)
 _WINDOW_WIDTH = 16
+_TAUGHT = 3.0  # the lean towards carrying on an error that a reference has just measured
 _RAW_GUESSES = (f.RAW_STEP, f.RAW_CARRIED, f.RAW_SCALED, f.RAW, f.RAW_UNJUMPED, f.RAW_DOUBTED)
 
 
@@ -93,9 +94,18 @@ class Weigher(nn.Module):
         with torch.no_grad():
             self.linear.bias[: len(leaning)] = torch.tensor(leaning)
 
-    def forward(self, hidden: Tensor, channel: Tensor, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The share of each guess (N, guesses), the weighed terms (N,), and the log of the likely error (N,)."""
-        choice, weights, gate, width = (self.linear(hidden) + self.own(channel)).split(self.parts, 1)
+    def forward(
+        self, hidden: Tensor, channel: Tensor, terms: Tensor, hint: tuple[int, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The share of each guess (N, guesses), the weighed terms (N,), and the log of the likely error (N,).
+
+        A hint names a guess, and for each point how strongly to lean to that guess alone.
+        """
+        outputs = self.linear(hidden) + self.own(channel)
+        if hint:
+            outputs[:, 1 + hint[0]] += hint[1]
+            outputs[:, -2] -= hint[1]
+        choice, weights, gate, width = outputs.split(self.parts, 1)
         return (2 * choice).softmax(1)[:, 1:], (2 * gate[:, 0]).sigmoid() * (weights * terms).sum(1), width[:, 0]
 
     def deliver(self, guess: Guess, terms: Tensor, channel: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
@@ -187,7 +197,8 @@ class Generator(nn.Module):
             hidden, state = gru(hidden, states[layer][None].contiguous())
             states[layer] = state[0]
         dense = self.dense(torch.cat([hidden.data, read], 1))
-        shares, change, width = self.weigher(dense, channel, terms[:, layout.RAW_TERMS :])
+        taught = 1 + _RAW_GUESSES.index(f.RAW_CARRIED), _TAUGHT * facts[:, f.LABELLED] * facts[:, f.HAS_RAW]
+        shares, change, width = self.weigher(dense, channel, terms[:, layout.RAW_TERMS :], taught)
         # Two guesses build on the last output: itself, and the online IMR estimate, which carries its correction
         # on to this raw value.
         kept, change = shares[:, 0] + shares[:, 1], change + (shares[:, 1:] * terms[:, _RAW_GUESSES]).sum(1)

@@ -107,7 +107,7 @@ def fit(
         key = hashlib.sha256(f"{model.id}{options}".encode() + prepared.series.values.tobytes()).hexdigest()
         training, validation = split(prepared.series, model, options.validation)
         rng = np.random.default_rng([options.seed, _SETUP])
-        effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.1), max(clock.seconds / 300, 0.1))
+        effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.02), max(clock.seconds / 300, 0.1))
         _fit_linear_models(training, rng, effort)
         fit_detector(training, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
@@ -216,7 +216,7 @@ class _Run:
         progress, recipe = self.progress, self.learner.recipe
         rng = np.random.default_rng([self.seed, _EPOCH, progress.epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        samples = _must_draw(self.training, rng, min(_EPOCH_POINTS, 6 * recipe.batch * recipe.steps))
+        samples = _must_draw(self.training, rng, min(_EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
         losses = defaultdict(list)
         for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
             chosen = rng.integers(len(samples.final.rows), size=recipe.batch // 2)

@@ -38,7 +38,7 @@ from tsmend.windows.rings import (
 
 # Facts. The first four are scales that the networks and the detector read back.
 STEP, SPREAD, AGE, HAS_RAW = range(4)
-_FIRST_RAW, _STUCK, _DOUBTED, _IS_GAP, _LABELLED, _DISTANCE = range(4, 10)
+_FIRST_RAW, _STUCK, _DOUBTED, _IS_GAP, LABELLED, _DISTANCE = range(4, 10)
 RAW_FACTS = slice(HAS_RAW, _DISTANCE + 1)
 _LEVEL, _WINDOW, _SAMPLED, _MISFIT, _DAY_SIN, _DAY_COS, _WEEKEND = range(10, 17)
 _HAS_LATEST, _HAS_WEEK, _DAYS, _DAYS_APART, _STILL, _DAYS_MOVE, _AT_LEAST = range(17, 24)
@@ -123,7 +123,7 @@ def _from_raw(
             if at < slot and SUSPECT <= track.states[at % RING] <= UNSURE:
                 terms[RAW_DOUBTED], facts[_DOUBTED] = raw / unit, 1.0
             previous, previous_slot = raw, at
-    facts[_LABELLED] = labelled
+    facts[LABELLED] = labelled
     facts[_IS_GAP] = FILLED <= track.states[slot % RING] <= UNFILLED
     terms[RAW_JUMP] = first / unit
     if previous_slot == slot:

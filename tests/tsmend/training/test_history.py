@@ -1,0 +1,76 @@
+"""What training infers from a history, and what it sets aside."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.support.engine import healthy, series
+from tests.support.models import PERIOD
+from tsmend.errors import InputError
+from tsmend.options import TrainOptions
+from tsmend.readings import SECOND, Readings, marks_of
+from tsmend.rules import Rule
+from tsmend.training.faults import KINDS, TRAINED_KINDS, inject
+from tsmend.training.history import arrange, infer_period, reports_on_change
+from tsmend.training.preparation import prepare
+
+
+def prepared(readings, period=PERIOD):
+    count = readings.values.shape[1]
+    return prepare(readings, "abcd"[:count], TrainOptions(), period, [Rule()] * count, "UTC", {})
+
+
+@pytest.mark.parametrize(("lost", "jitter"), [(0, 0), (0.6, 0), (0, 0.2), (0.5, 0.15)])
+def test_the_period_is_found_through_jitter_and_loss(lost, jitter):
+    rng = np.random.default_rng(0)
+    kept = np.flatnonzero(rng.random(3000) >= lost)
+    readings = series(healthy(3000)[0][kept], slots=kept + rng.uniform(-jitter, jitter, len(kept)))
+    assert infer_period(readings) == PERIOD
+    assert not reports_on_change(arrange(readings, PERIOD))
+
+
+def test_one_time_has_no_period():
+    with pytest.raises(InputError, match="period"):
+        infer_period(series([1, 2], slots=[0, 0]))
+
+
+def test_spikes_and_codes_are_set_aside_and_reported():
+    values, _ = healthy(3000)
+    values[50::40, 0] += 6
+    values[2000:2100, 1] = -200
+    _, clean, _, findings = prepared(series(values))
+    assert np.isnan(clean.values).sum(axis=0).tolist() == [74, 100, 0]
+    assert any("-200 looks like a no-data code" in line for line in findings)
+    assert any(line.startswith("a: set aside 2.47%") for line in findings)
+
+
+def test_angles_and_counters_are_suggested():
+    rng = np.random.default_rng(0)
+    values = np.stack(
+        [np.cumsum(rng.normal(0, 20, 2000)) % 360, np.cumsum(rng.random(2000)), rng.uniform(0, 360, 2000)], 1
+    )
+    assert [line.split(":")[0] for line in prepared(series(values)).findings[1:]] == [
+        "a looks like an angle",
+        "b looks like a counter",
+    ]
+
+
+def test_failing_motes_are_not_learnt(shared):
+    table = pl.read_parquet(shared / "unflagged" / "intel_lab.parquet").sort("time")
+    values = table.drop("sensor", "time").to_numpy().astype(float)
+    readings = Readings(table["sensor"].to_list(), table["time"].dt.epoch("us").to_numpy(), values, marks_of(values))
+    assert infer_period(readings) == pytest.approx(30 * SECOND, rel=0.01)
+    model, clean, *_ = prepared(readings, infer_period(readings))
+    assert np.nanmax(clean.values[:, 0]) < 60
+    assert np.mean(values[values[:, 0] > 60, 0] > model.facts["wild_high"][0]) >= 0.95
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_faults_come_at_their_rate_in_every_kind_and_leave_the_rest(rate):
+    values, _ = healthy(40_000)
+    values[100:200] = np.nan
+    dirty, flags, kinds = inject(values, values[200:].std(axis=0), rate, np.random.default_rng(0))
+    assert np.mean(kinds > 0) == pytest.approx(rate, rel=0.1)
+    assert {KINDS[kind] for kind in np.unique(kinds)} == {"", *TRAINED_KINDS}
+    assert np.array_equal(dirty[kinds == 0], values[kinds == 0], equal_nan=True)
+    assert np.array_equal(flags | np.isnan(dirty), (kinds > 0) | np.isnan(values))

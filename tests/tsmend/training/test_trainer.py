@@ -1,0 +1,87 @@
+"""Training as a whole: repeatable, resumable, within its budget, and safe when the loss diverges."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from tests.support.engine import faulty, run, series
+from tests.support.models import CHANNELS, synthetic
+from tsmend.errors import InputError
+from tsmend.options import TrainOptions
+from tsmend.readings import Mark
+from tsmend.training import recipes
+from tsmend.training.trainer import fit
+
+OPTIONS = TrainOptions(steps=40, device="cpu")
+KILLED_HALFWAY = """
+import os, sys
+from pathlib import Path
+from tests.support.models import CHANNELS, synthetic
+from tsmend.options import TrainOptions
+from tsmend.training.trainer import fit
+die = lambda *_: os.kill(os.getpid(), 9)
+fit(synthetic(2, 600), CHANNELS, TrainOptions(steps=40, device="cpu"), checkpoint=Path(sys.argv[1]), progress=die)
+"""
+
+
+@cache
+def unbroken():
+    return fit(synthetic(2, 600), CHANNELS, OPTIONS)
+
+
+def test_a_run_that_is_killed_and_resumed_ends_with_the_same_weights(tmp_path, pytestconfig):
+    path = tmp_path / "checkpoint"
+    assert subprocess.run([sys.executable, "-c", KILLED_HALFWAY, path], cwd=pytestconfig.rootpath).returncode == -9
+    kept = path.read_bytes()
+    resumed = fit(synthetic(2, 600), CHANNELS, OPTIONS, checkpoint=path)
+    assert any("Resumed" in line for line in resumed.report.findings)
+    assert resumed.model.id == unbroken().model.id
+    assert resumed.report.curves == unbroken().report.curves
+    assert not path.exists()
+    path.write_bytes(kept)
+    other = fit(synthetic(2, 600, seed=1), CHANNELS, replace(OPTIONS, steps=1), checkpoint=path)
+    assert not any("Resumed" in line for line in other.report.findings)
+
+
+def test_the_blend_in_use_is_never_worse_than_its_parts():
+    assert len(unbroken().report.comparison) == 2 * len(CHANNELS)
+    for row in unbroken().report.comparison:
+        assert row["blend in use"] <= 1.005 * min(row["hold or interpolate"], row["linear model"], row["network"])
+
+
+def test_flagged_history_is_not_learnt():
+    models = []
+    for wrong in (-50, 4000):
+        readings = synthetic(2, 300)
+        readings.values[100:160, 0], readings.marks[100:160, 0] = wrong, Mark.FLAGGED
+        models.append(fit(readings, CHANNELS, replace(OPTIONS, steps=3)).model)
+    assert models[0].id == models[1].id
+
+
+def test_a_diverging_loss_ends_with_the_best_checkpoint(monkeypatch):
+    monkeypatch.setitem(recipes.RECIPES, "default", replace(recipes.RECIPES["default"], learning_rate=1e30))
+    trained = fit(synthetic(2, 300), CHANNELS, OPTIONS)
+    assert any("diverged" in line for line in trained.report.findings)
+    assert all(np.isfinite(p.value) for p in run(faulty(1, 300, seed=2)[0], model=trained.model).fills.values())
+
+
+def test_the_time_budget_ends_a_long_training():
+    trained = fit(synthetic(2, 300), CHANNELS, TrainOptions(steps=10**7, max_minutes=0.05))
+    assert trained.report.steps < 10**7
+    assert any("time budget" in line for line in trained.report.findings)
+
+
+def test_the_paper_recipe_has_its_sizes_and_trains_the_critic():
+    trained = fit(synthetic(2, 300), CHANNELS, TrainOptions(recipe="paper", steps=3, hours=2, days=0, weeks=0))
+    assert trained.model.settings.sizes.grus == (8, 256, 128)
+    assert trained.report.curves["critic"]
+    assert run(faulty(1, 300, seed=2)[0], model=trained.model).repairs
+
+
+def test_too_little_history_is_refused():
+    with pytest.raises(InputError, match="too little history"):
+        fit(series(np.arange(10)), ["x"])
