@@ -13,7 +13,7 @@ import math
 from tsmend.engine.work import Work
 from tsmend.windows import bridge
 from tsmend.windows import features as f
-from tsmend.windows.kernels import Floats, Record, inlined, kernel
+from tsmend.windows.kernels import Floats, Record, hot, inlined, kernel
 from tsmend.windows.layout import (
     COUNTER,
     JUDGE_WAIST,
@@ -42,7 +42,7 @@ def is_wild(channel: Record, value: float) -> bool:
     return bool(value < channel.wild_low or value > channel.wild_high)
 
 
-@kernel
+@hot
 def stands_out(channel: Record, track: Record, slot: int, value: float) -> bool:
     """The gate. A run lasts REACH slots at most: after that its level is taken as real."""
     age = slot - track.anchor_slot

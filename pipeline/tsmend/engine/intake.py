@@ -11,7 +11,7 @@ from tsmend.engine.runs import close, release, repair_live
 from tsmend.engine.work import FILL, OFF, REPAIR, REPLACE, SHADOW, Work, add_exact
 from tsmend.readings import Mark
 from tsmend.repairs import Method, Reason
-from tsmend.windows.kernels import Record, kernel
+from tsmend.windows.kernels import Record, hot, kernel
 from tsmend.windows.layout import (
     EMPTY,
     FILLED,
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     suspects: NDArray[np.bool_]
 
 
-@kernel
+@hot
 def state_of(sensor: Sensor, desk: Record, reading: Reading, c: int, time: int) -> int:
     """What the source says of a point. A null in a channel that the sensor does not have is no fault."""
     mark = reading.marks[c]
@@ -139,7 +139,7 @@ def _doubt(frame: Frame, sensor: Sensor, work: Work, c: int) -> bool:
     return False
 
 
-@kernel
+@hot
 def _trust(frame: Frame, sensor: Sensor, work: Work, reading: Reading, c: int, publish: bool) -> None:
     desk, track, slot = work.desk, sensor.tracks[c], sensor.clock.slot
     value, time, raw = track.values[slot % RING], track.times[slot % RING], reading.values[c]

@@ -16,7 +16,7 @@ from tsmend.engine.untimely import pass_point
 from tsmend.engine.work import REPAIR, Work, add_exact, add_point, is_full
 from tsmend.readings import Mark
 from tsmend.repairs import Method, Note, Reason
-from tsmend.windows.kernels import Floats, Record, Records, entry, inlined, kernel
+from tsmend.windows.kernels import Floats, Record, Records, entry, hot, inlined, kernel
 from tsmend.windows.layout import EMPTY, NEVER, REACH, RING, Frame, Sensor
 from tsmend.windows.rings import advance, forget_runs
 from tsmend.windows.slots import slots_between
@@ -81,7 +81,7 @@ def _sensor(rings: Rings, row: int) -> Sensor:
     return Sensor(rings.clocks[row], rings.tracks[row], rings.long[row], rings.traits[rings.clocks[row].traits])
 
 
-@kernel
+@hot
 def _place(frame: Frame, sensor: Sensor, work: Work, reading: Reading, time: int, fillable: bool) -> tuple[int, int]:
     """Gives the reading its slot. Returns its note and the note's detail."""
     clock, period, desk = sensor.clock, frame.grid.period, work.desk

@@ -4,7 +4,7 @@ Training draws a bounded number of blocks at a time, so its cost does not grow w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from tsmend.windows.layout import ANGLE, RING
 _ROWS = 1280
 _WIDEST_HOLE = 6  # slots that a hole counts for, in the length of an injected run
 _COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.03  # shares of blocks with no past, and of runs that begin so
-_STRANGER = "\0"  # a sensor that the model has no traits of
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +27,10 @@ class Block:
     times: NDArray[np.int64]  # (rows,) of the rows that are scored,
     truth: NDArray[np.float64]  # (rows, C) their true values,
     dirty: NDArray[np.float64]  # and their values in the stream
+
+    def as_stranger(self) -> "Block":
+        """The same readings from a sensor that the model has no traits of."""
+        return replace(self, readings=replace(self.readings, sensors=["\0"] * len(self.readings)))
 
     def rows_at(self, times: NDArray[np.int64], period: int) -> NDArray[np.int64]:
         """The scored row in the same slot as each time, or -1."""
@@ -139,12 +142,8 @@ class Part:
         block = self.block(sensor, past, slice(start, end), dirty, marks)
         sent = (marks != Mark.ABSENT).any(axis=1)
         labelled = begins & (1 - dice < _LABELLED) & (marks == Mark.FLAGGED) & varied
-        names = [_STRANGER] * sent.sum() if cold and rng.random() < 0.5 else block.readings.sensors
-        old = block.readings
-        readings = Readings(
-            names, old.times, old.values, old.marks, np.where(labelled, truth, np.nan)[sent], old.fillable
-        )
-        return Block(readings, block.spread, block.times, block.truth, block.dirty)
+        block = replace(block, readings=replace(block.readings, truths=np.where(labelled, truth, np.nan)[sent]))
+        return block.as_stranger() if cold and rng.random() < 0.5 else block
 
 
 def _reported(values: NDArray[np.float64]) -> NDArray[np.uint8]:

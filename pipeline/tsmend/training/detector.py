@@ -115,6 +115,7 @@ def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry:
     cases: list[dict[str, NDArray[Any]]] = []
     for number in range(_ROUNDS):
         blocks = training.faulty(rows, rng, unflagged=0.75, kinds=_KINDS) + training.healthy(rows // 2, rng)
+        blocks[::3] = map(Block.as_stranger, blocks[::3])
         cases = [*cases[-3:], _cases(model, blocks)]
         for which, (judge, optimizer) in enumerate(zip(judges, optimizers, strict=True)):
             _learn(judge, optimizer, cases, which, 6e-3 * (1 - number / (_ROUNDS + 1)), int(_STEPS * effort**0.5) + 1)
@@ -124,17 +125,22 @@ def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry:
             break
 
 
+def _marked(model: Model, healthy: list[Block]) -> float:
+    seen, points = _cases(model, healthy), sum(np.isfinite(block.truth).sum() for block in healthy)
+    return float(
+        np.sum((seen["judge"] == AT_ONCE) & (seen["score"] > model.judges["threshold"][AT_ONCE])) / max(points, 1)
+    )
+
+
 def set_thresholds(whole: Part, validation: Part, rng: np.random.Generator, effort: float) -> float:
     """Returns the share of the history that the detector marks."""
     model = whole.model
     rows = int(effort * 3 * _POINTS / len(model.channels)) + 1
     healthy = whole.healthy(rows, rng)
-    points = max(sum(np.isfinite(block.truth).sum() for block in healthy), 1)
     for threshold in (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf):
         model.judges["threshold"][AT_ONCE] = threshold
-        seen = _cases(model, healthy)
-        marked = float(np.sum((seen["judge"] == AT_ONCE) & (seen["score"] > threshold)) / points)
-        if marked <= MARKED:
+        marked = _marked(model, healthy)
+        if marked <= MARKED and _marked(model, [block.as_stranger() for block in healthy[::2]]) <= 1.5 * MARKED:
             break
     faulty = validation.faulty(rows // 2, rng, unflagged=1.0, varied=False, kinds=_KINDS)
     seen, points = _cases(model, faulty), sum(np.sum(block.truth == block.dirty) for block in faulty)

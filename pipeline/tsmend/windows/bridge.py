@@ -57,7 +57,8 @@ def _remove_errors(
             continue
         error = change(channel, track.values[at % RING], base) - slope * (at - found.slot)
         step = error - last
-        jumps += step if abs(step) > JUMP * found.step * math.sqrt(at - last_slot) else 0.0
+        moved = abs(step + slope * (at - last_slot))
+        jumps += step if min(abs(step), moved) > JUMP * found.step * math.sqrt(at - last_slot) else 0.0
         if last_slot == slot:
             after = error
         if at == slot:
@@ -65,7 +66,6 @@ def _remove_errors(
         if at == end:
             break
         if count:
-            moved = abs(step + slope * (at - last_slot))
             rough, roughest = rough + moved, max(roughest, moved)
             stuck += track.values[at % RING] == track.values[last_slot % RING]
         else:

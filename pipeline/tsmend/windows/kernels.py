@@ -26,12 +26,17 @@ _SOURCES = sorted([*_PACKAGE.glob("*.py"), *_PACKAGE.glob("windows/*.py"), *_PAC
 _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, forceinline: bool = False) -> _Function:
     """A function that only other kernels call."""
-    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS)(function)
     template = compiled.get_call_template  # numba would compile it again for each constant that is passed to it
     compiled.get_call_template = lambda args, names: template(tuple(map(numba.types.unliteral, args)), names)
     return cast(_Function, compiled)
+
+
+def hot(function: _Function) -> _Function:
+    """A kernel that every reading passes through. Passing its arrays would cost more than its work."""
+    return kernel(function, forceinline=True)
 
 
 def inlined(function: _Function) -> _Function:

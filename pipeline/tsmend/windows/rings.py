@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tsmend.readings import DAY, WEEK
-from tsmend.windows.kernels import Record, kernel
+from tsmend.windows.kernels import Record, hot, kernel
 from tsmend.windows.layout import (
     ANGLE,
     EMPTY,
@@ -79,7 +79,7 @@ def forget_runs(sensor: Sensor) -> None:
             track.states[i] = EMPTY
 
 
-@kernel
+@hot
 def advance(grid: Record, sensor: Sensor, slots: int, time: int) -> None:
     """Moves the sensor's clock, and empties the cells that it passes."""
     clock, long = sensor.clock, sensor.long
@@ -103,7 +103,7 @@ def cell_of(grid: Record, time: int) -> int:
     return int((time + grid.cell // 2) // grid.cell)
 
 
-@kernel
+@hot
 def remember(grid: Record, channel: Record, sensor: Sensor, c: int, value: float, time: int) -> None:
     """Puts a trusted value in the long ring."""
     track, long = sensor.tracks[c], sensor.long

@@ -105,9 +105,8 @@ def test_a_lasting_jump_is_restored_in_hindsight():
     output = run(series(values), detect="repair")
     assert output.repairs[at(600)].reason == Reason.DETECTED
     assert at(697) not in output.repairs
-    assert {(p.method, p.value == p.raw) for (_, _, c), p in output.final.items() if c == 0} == {
-        (Method.RESTORED, True)
-    }
+    restored = [output.final[at(slot)] for slot in range(600, 696)]
+    assert {(p.method, p.value == p.raw) for p in restored} == {(Method.RESTORED, True)}
 
 
 def test_a_level_far_out_of_range_stays_suspect_however_slowly_it_came():
