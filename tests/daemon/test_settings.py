@@ -9,6 +9,7 @@ from tsmend.options import RepairOptions
 from tsmend.readings import HOUR
 from tsmend.tables.mapping import Mapping
 from tsmend_daemon.cli.flags import takes_settings
+from tsmend_daemon.cli.main import main
 from tsmend_daemon.settings import ConnectionSettings, MappingSettings, ServeSettings
 from tsmend_daemon.sources import load_settings
 
@@ -202,3 +203,8 @@ def test_state_goes_home_or_where_systemd_says(monkeypatch):
     assert load().state_dir == Path.home() / ".local/state/tsmend"
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/tsmend/plant")
     assert load().state_dir == Path("/var/lib/tsmend/plant")
+
+
+def test_an_unquoted_secret_is_not_echoed(capsys):
+    assert main(["check", "--sasl-password", "first", "second"]) == 78
+    assert capsys.readouterr().err == "tsmend: a word belongs to no flag: quote a secret that has spaces in it\n"

@@ -3,7 +3,7 @@
 import sys
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from tsmend.errors import ModelError, SettingError, TsmendError
 
@@ -41,6 +41,10 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         command, bound, _ = _app(arguments).parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
+    except UnusedCliTokensError as error:
+        if any(word.startswith("--") and ("password" in word or "auth" in word) for word in arguments):
+            return _fail(SettingError("a word belongs to no flag: quote a secret that has spaces in it"), EXIT_CONFIG)
+        return _fail(error, EXIT_CONFIG)
     except (CycloptsError, SettingError, ModelError) as error:
         return _fail(error, EXIT_CONFIG)
     except (TsmendError, OSError) as error:

@@ -67,8 +67,9 @@ class Series:
         """Holds the one end where a run has no other, and the first end across a counter's reset."""
         before, after = self.neighbours(~np.isnan(trusted))
         gone, left = self.clock - self.clock[before], self.clock[after] - self.clock
-        rise = difference(trusted[after], trusted[before], self.rule)
-        joined = rise >= 0 if self.rule.kind == "counter" else ~np.isnan(rise)
+        with np.errstate(over="ignore"):
+            rise = difference(trusted[after], trusted[before], self.rule)
+        joined = np.isfinite(rise) & ((rise >= 0) | (self.rule.kind != "counter"))
         share = gone / np.maximum(gone + left, 1e-12)
         nearest = np.where(np.isnan(trusted[before]), after, before)
         return Estimate(
