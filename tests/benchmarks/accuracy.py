@@ -69,7 +69,7 @@ def robustness(data, steps):
         case = Case(data / "cases" / name)
         sensors = sorted(case.history["sensor"].unique())
         left_out, seen = sensors[1::3], [s for s in sensors if s not in sensors[1::3]]
-        model = tsmend.train(case.history.filter(pl.col("sensor").is_in(seen)), steps=steps or 1500)
+        model = tsmend.train(case.history.filter(pl.col("sensor").is_in(seen)), steps=steps or 1000)
         trials = {"Trained sensors": (case.spoiled(), seen), "Sensors left out": (case.spoiled(), left_out)}
         trials["50% faults"] = case.spoiled(0.5), seen
         trials |= {f"Untrained kind: {kind}": (case.spoiled(kinds=(kind,)), seen) for kind in UNTRAINED_KINDS}
@@ -98,7 +98,7 @@ def ablation(data, steps):
     for title, options in ABLATIONS.items():
         errors = []
         for case in cases.values():
-            model = tsmend.train(case.history, steps=steps or 500, **options)
+            model = tsmend.train(case.history, steps=steps or 400, **options)
             errors.append(case.errors(model, case.spoiled(), case.spread["sensor"].to_list())[0])
         show(title, *errors)
 
@@ -119,6 +119,15 @@ def unflagged(data, steps):
         )
 
 
+def motes(data, steps):
+    """The range rule does the marking, so a short training serves."""
+    history = pl.read_parquet(data / "unflagged" / "intel_lab.parquet")
+    model = tsmend.train(history, steps=steps or 100)
+    hot = tsmend.repair(history, model, max_gap=0).filter(pl.col("temperature") > 60)
+    head("Period, s", "Readings above 60 °C", "Marked")
+    show(model.period / 1e6, len(hot), f"{(hot['temperature_repair'] == 'suspect').sum() / len(hot):.1%}")
+
+
 def marks(data, models):
     head("Healthy history", "Marked", "Changed")
     for path in sorted((data / "cases").glob("*/history.parquet")):
@@ -132,7 +141,7 @@ def marks(data, models):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (robustness, outage, ablation, unflagged)}
+    tables = {table.__name__: table for table in (robustness, outage, ablation, unflagged, motes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ OnProgress = Callable[[int, int, float], None]
 _EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
 _PASSES, _VALIDATIONS = 2, 12
 _FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
+_POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
 _SETUP, _EPOCH = range(2)
 
 
@@ -108,6 +109,9 @@ def fit(
         training, validation = split(prepared.series, model, options.validation)
         rng = np.random.default_rng([options.seed, _SETUP])
         effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.02), max(clock.seconds / 300, 0.1))
+        if options.steps is None:
+            points = int(np.isfinite(prepared.series.values).sum())
+            recipe = replace(recipe, steps=min(recipe.steps, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
         _fit_linear_models(training, rng, effort)
         fit_detector(training, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
