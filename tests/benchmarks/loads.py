@@ -28,6 +28,7 @@ class Load:
     channels: int = 3
     flagged: float = 0.05
     outage: bool = False  # every sensor fails at once, for the first four fifths of the measured slots
+    detect: str = "mark"
 
     def scaled(self, bench):
         return replace(self, slots=bench.scaled(self.slots, least=5))

@@ -28,7 +28,7 @@ QUIX_MODEL = "Quix Streams, the generator for each flagged message"
 
 
 class Subject(ExitStack):
-    def __init__(self, bench, name, model, partitions):
+    def __init__(self, bench, name, model, partitions, detect="mark"):
         super().__init__()
         self.name, self.kafka, self.partitions, self._sent = name, bench.kafka, partitions, 0
         self.input = self.kafka.topic(partitions, {"message.timestamp.type": "LogAppendTime"})
@@ -36,7 +36,7 @@ class Subject(ExitStack):
         self._folder = bench.folder / self.output
         self._folder.mkdir()
         self._ends = {}  # each partition's offset after its last record
-        self._command = self._command_of(bench, model)
+        self._command = self._command_of(bench, model, detect)
 
     def __enter__(self):
         settings = {"bootstrap.servers": self.kafka.address, "group.id": self.output}
@@ -47,12 +47,12 @@ class Subject(ExitStack):
         self.callback(lambda: self.process.poll() is None and self.process.kill())
         return self
 
-    def _command_of(self, bench, model):
+    def _command_of(self, bench, model, detect):
         places = [self.kafka.address, self.input, self.output]
         if self.name == TSMEND:
             settings = dict(zip(("brokers", "input_topic", "output_topic"), places, strict=True))
             settings |= {"model": model, "group": self.output, "state_dir": self._folder, "metrics_port": 0}
-            return [sys.executable, "-m", "tsmend_daemon", "serve", *flags(settings)]
+            return [sys.executable, "-m", "tsmend_daemon", "serve", *flags(settings | {"detect": detect})]
         if self.name == PASS_THROUGH:
             return [sys.executable, APPS / "pass_through.py", *places, str(self.partitions)]
         if self.name == BYTEWAX:

@@ -14,6 +14,7 @@ OTHER_LOADS = {
     "50% flagged": Load(flagged=0.5, slots=40),
     "50 channels": Load(channels=50, warm=12, slots=15),
     "every sensor failing at once": Load(outage=True, slots=25),
+    "`--detect repair`": Load(detect="repair", slots=48),
 }
 
 
@@ -26,7 +27,7 @@ class Cost(NamedTuple):
 def cost(bench, name, load=STANDARD):
     if (name, load) not in bench.measured:
         stream = stream_of(scaled := load.scaled(bench))
-        with Subject(bench, name, model_path(bench.folder, load.channels), load.partitions) as subject:
+        with Subject(bench, name, model_path(bench.folder, load.channels), load.partitions, load.detect) as subject:
             subject.drain(stream.warm)
             micros = 1e6 * subject.drain(stream.measured) / (scaled.sensors * scaled.slots)
             bench.measured[name, load] = Cost(micros, stream.flagged, subject.process.memory_info().rss)

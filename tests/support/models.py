@@ -44,5 +44,5 @@ def small_model_path():
         from tsmend.training.trainer import fit
 
         CACHE.mkdir(parents=True, exist_ok=True)
-        fit(synthetic(4, 3000), CHANNELS, TrainOptions(steps=400, device="cpu")).model.save(path)
+        fit(synthetic(4, 3000), CHANNELS, TrainOptions(steps=1000, device="cpu")).model.save(path)
     return path

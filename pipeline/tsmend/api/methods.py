@@ -33,6 +33,10 @@ class ByModel:
     def period(self) -> int:
         return self.model.period
 
+    @property
+    def audited(self) -> bool:
+        return self.options.audited
+
     def results(self, parser: Parser) -> Iterator[tuple[Batch, Result]]:
         from tsmend.engine.engine import Engine
 
@@ -48,6 +52,7 @@ class Classically:
     declarations: Declarations
     settings: dict[str, Any]
     mapping: None = None
+    audited: bool = False
 
     def results(self, parser: Parser) -> Iterator[tuple[Batch, Result]]:
         from tsmend.evaluation.classical import repair_classically

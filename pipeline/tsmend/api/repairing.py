@@ -99,7 +99,7 @@ def repair_to_file(source: Source, way: Way, overrides: Overrides, out: Path) ->
 def _mended(source: Source, way: Way, overrides: Overrides, notes: Counter[int]) -> Iterator[Mender]:
     with open_parser(source, overrides, way.mapping, way.period) as parser, gathered_patches() as patches:
         for batch, result in way.results(parser):
-            patches.add(batch, result)
+            patches.add(batch, result, way.audited)
             notes.update(dict(enumerate(np.bincount(result.notes).tolist())))
         yield Mender(parser, patches.settle())
 

@@ -10,13 +10,13 @@ would rest on the week before, and no replay could go back far enough.
 
 import math
 
+from tsmend.engine.layers import dense, rectify, score, squash
 from tsmend.engine.work import Work
 from tsmend.windows import bridge
 from tsmend.windows import features as f
 from tsmend.windows.kernels import Floats, Record, hot, inlined, kernel
 from tsmend.windows.layout import (
     COUNTER,
-    JUDGE_WAIST,
     JUDGE_WIDTH,
     REACH,
     RECENT,
@@ -24,10 +24,11 @@ from tsmend.windows.layout import (
     RUN_FACTS,
     RUN_TERMS,
     SURPRISES,
+    SUSPECT,
     Frame,
     Sensor,
 )
-from tsmend.windows.rings import change, is_trusted
+from tsmend.windows.rings import change, is_trusted, is_wild
 from tsmend.windows.survey import survey
 
 AT_ONCE, IN_HINDSIGHT = range(2)
@@ -35,11 +36,6 @@ KNOWN = 4
 """Trusted points that a channel needs before the networks are used on it."""
 _GATE_SLOTS = 8
 _FIRST_JUMP = 30.0  # usual steps
-
-
-@kernel
-def is_wild(channel: Record, value: float) -> bool:
-    return bool(value < channel.wild_low or value > channel.wild_high)
 
 
 @hot
@@ -99,8 +95,22 @@ def is_faulty(frame: Frame, sensor: Sensor, work: Work, c: int) -> bool:
     f.describe(frame, sensor, work.found, slot, slot, False, row)
     clues = work.clues[work.desk.clues].clues
     count = _gather(frame, c, row, clues)
-    clues[count - 1] = _squash(track.repeats / frame.channels[c].repeats)
+    clues[count - 1] = squash(track.repeats / frame.channels[c].repeats)
     return _judge(frame, work, c, track.times[slot % RING], AT_ONCE, count)
+
+
+@kernel
+def returns(channel: Record, track: Record, anchor: int, end: int) -> bool:
+    """Whether a run's suspects jump again, or come back to where they began. If not, the level has changed."""
+    start = previous = track.values[anchor % RING]
+    first, largest, suspects = 0.0, 0.0, 0
+    for slot in range(anchor + 1, end + 1):
+        suspect = track.states[slot % RING] == SUSPECT
+        if suspect or slot == end:
+            move, previous = abs(change(channel, track.values[slot % RING], previous)), track.values[slot % RING]
+            first, largest = (first, max(largest, move)) if suspects else (move, 0.0)
+            suspects += suspect
+    return not suspects or largest >= 0.25 * first or abs(change(channel, previous, start)) < 0.25 * first
 
 
 @kernel
@@ -117,7 +127,7 @@ def was_faulty(frame: Frame, sensor: Sensor, work: Work, slot: int, lasted: bool
     clues = work.clues[work.desk.clues].clues
     count, sign = _gather(frame, c, row, clues), _sign(row[grid.facts + f.RAW_JUMP])
     for i in range(RUN_TERMS + RUN_FACTS):
-        clues[count + i] = _squash(run[i] * sign / step if i < RUN_TERMS else run[i])
+        clues[count + i] = squash(run[i] * sign / step if i < RUN_TERMS else run[i])
     count += RUN_TERMS + RUN_FACTS
     channel, length = frame.channels[c], run[bridge.LENGTH]
     end_surprise = run[bridge.RISE] - _expect(frame, channel, row[live:], length + 1.0)
@@ -129,7 +139,7 @@ def was_faulty(frame: Frame, sensor: Sensor, work: Work, slot: int, lasted: bool
     _note(clues, count + 4, run[bridge.JUMPS_AFTER], step, scale)
     _note(clues, count + 6, run[bridge.LAST_ERROR], step, scale)
     _note(clues, count + 8, run[bridge.BEND], step, scale)
-    clues[count + 10] = _squash(abs(run[bridge.LAST_ERROR] - run[bridge.FIRST_ERROR]) / step)
+    clues[count + 10] = squash(abs(run[bridge.LAST_ERROR] - run[bridge.FIRST_ERROR]) / step)
     clues[count + 11] = lasted
     return _judge(frame, work, c, sensor.tracks[c].times[slot % RING], IN_HINDSIGHT, count + SURPRISES)
 
@@ -140,14 +150,8 @@ def _sign(value: float) -> float:
 
 
 @kernel
-def _squash(value: float) -> float:
-    """Like asinh, from square roots, which every machine rounds alike."""
-    return math.copysign(2.0 * (math.sqrt(math.sqrt(1.0 + min(abs(value), 1e4))) - 1.0), value)
-
-
-@kernel
 def _note(clues: Floats, at: int, surprise: float, step: float, spread: float) -> None:
-    clues[at], clues[at + 1] = _squash(abs(surprise) / step), _squash(4.0 * surprise / spread)
+    clues[at], clues[at + 1] = squash(abs(surprise) / step), squash(4.0 * surprise / spread)
 
 
 @kernel
@@ -166,16 +170,16 @@ def _gather(frame: Frame, c: int, row: Floats, clues: Floats) -> int:
     terms, count = row[grid.facts :], grid.facts + grid.terms
     sign = _sign(terms[f.RAW_JUMP])
     for i in range(count):
-        clues[i] = _squash(row[i] if i < grid.facts else row[i] * sign / step)
+        clues[i] = squash(row[i] if i < grid.facts else row[i] * sign / step)
     expected, grown = _expect(frame, frame.channels[c], terms, row[f.AGE]), step * math.sqrt(row[f.AGE])
     surprise = terms[f.RAW] - expected
     _note(clues, count, surprise, grown, sign * spread)
     _note(clues, count + 2, terms[f.RAW_STEP], step, sign * spread)
     _note(clues, count + 4, terms[f.RAW_UNJUMPED] - expected, grown, sign * spread)
     _note(clues, count + 6, terms[f.RAW_JUMP], step, sign * spread)
-    clues[count + 8], clues[count + 9] = sign, _squash(4.0 * abs(surprise))
+    clues[count + 8], clues[count + 9] = sign, squash(4.0 * abs(surprise))
     clues[count + 10], clues[count + 11] = (
-        _squash(abs(surprise) / frame.channels[c].jitter * frame.channels[c].spread),
+        squash(abs(surprise) / frame.channels[c].jitter * frame.channels[c].spread),
         0.0,
     )
     return int(count + SURPRISES)
@@ -185,22 +189,9 @@ def _gather(frame: Frame, c: int, row: Floats, clues: Floats) -> int:
 def _judge(frame: Frame, work: Work, c: int, time: int, which: int, count: int) -> bool:
     desk, judge, seen = work.desk, work.judges[which], work.clues[work.desk.clues]
     wide, waist = desk.hidden[:JUDGE_WIDTH], desk.hidden[JUDGE_WIDTH:]
-    for j in range(JUDGE_WIDTH):
-        wide[j] = frame.channels[c].leaning[which, j]
-    for i in range(count):
-        clue = seen.clues[i]
-        for j in range(JUDGE_WIDTH):
-            wide[j] += clue * judge.first[i, j]
-    for j in range(JUDGE_WAIST):
-        waist[j] = judge.second_bias[j]
-    for i in range(JUDGE_WIDTH):
-        active = wide[i]
-        if active > 0.0:
-            for j in range(JUDGE_WAIST):
-                waist[j] += active * judge.second[i, j]
-    score = 0.0
-    for j in range(JUDGE_WAIST):
-        score += max(waist[j], 0.0) * judge.last[j]
-    seen.row, seen.channel, seen.time, seen.judge, seen.score = desk.row, c, time, which, score
+    dense(seen.clues[:count], judge.first, frame.channels[c].leaning[which], wide)
+    rectify(wide)
+    verdict = score(wide, judge.second, judge.second_bias, judge.last, waist)
+    seen.row, seen.channel, seen.time, seen.judge, seen.score = desk.row, c, time, which, verdict
     desk.clues += desk.keep_clues
-    return bool(score > judge.threshold)
+    return bool(verdict > judge.threshold)

@@ -42,7 +42,7 @@ class Scanner:
         span = int(model.frame.grid["span"])
         self.horizon = max(span, options.max_outage) + (3 * RING + options.max_gap) * model.period
         self.max_sensors = options.max_sensors or STATE_BUDGET // sensor_bytes(model)
-        self.work = make_work(options, model.frame, self.horizon, model.judges)
+        self.work = make_work(options, model, self.horizon)
         self._reading = Reading(*(np.zeros(len(model.channels), kind) for kind in ("f8", "u1", "f8", "?")))
         self._states: WeakSet[State] = WeakSet()
 
@@ -156,11 +156,14 @@ class Engine(Scanner):
 
     def absorb(self, state: State, readings: Readings) -> None:
         """Brings a state up to date, with output off."""
-        self.work.desk["revise"] = self.work.desk["shadow_every"] = 0
+        settings = {name: self.work.desk[name] for name in ("revise", "shadow_every", "audit_every")}
+        for name in settings:
+            self.work.desk[name] = 0
         try:
             self.step([(state, readings)])
         finally:
-            self.work.desk["revise"], self.work.desk["shadow_every"] = self.options.revise, self.options.shadow_every
+            for name, setting in settings.items():
+                self.work.desk[name] = setting
 
     def _warm(self) -> None:
         """Compiles the kernels and runs both networks once, so that the first real batch does not wait."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tsmend.engine.work import REVISION, SHADOW
-from tsmend.repairs import Method
+from tsmend.repairs import Method, Reason
 from tsmend.windows.kernels import Record, Records, clip, entry, kernel
 from tsmend.windows.layout import ANGLE, COUNTER, NEVER
 
@@ -31,6 +31,9 @@ def finish(channels: Records, tracks: Records, points: Records) -> None:
             ceiling = min(ceiling, point.end) if point.end >= floor else ceiling
             _keep_rising(tracks[point.row, point.channel], point, points[max(i - 1, 0)], floor, ceiling)
         _bound(channel, point, floor, ceiling)
+        if point.route == REVISION and point.reason == Reason.DETECTED.value and point.low <= point.raw <= point.high:
+            point.value = point.low = point.high = point.raw  # its repair is no surer than it is
+            point.method = Method.RESTORED.value
 
 
 @kernel

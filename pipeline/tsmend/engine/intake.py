@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.engine.detect import KNOWN, is_faulty, is_wild, near_sighted, stands_out
+from tsmend.engine.detect import KNOWN, is_faulty, near_sighted, stands_out
 from tsmend.engine.runs import close, release, repair_live
 from tsmend.engine.work import FILL, OFF, REPAIR, REPLACE, SHADOW, Work, add_exact
 from tsmend.readings import Mark
@@ -29,7 +29,7 @@ from tsmend.windows.layout import (
     Frame,
     Sensor,
 )
-from tsmend.windows.rings import advance, remember, write
+from tsmend.windows.rings import advance, is_wild, remember, write
 
 _NEW_LEVEL = 3  # points in a row far out of range, after which a channel with no other level is followed there
 
@@ -151,8 +151,10 @@ def _trust(frame: Frame, sensor: Sensor, work: Work, reading: Reading, c: int, p
         if desk.shadow_count >= desk.shadow_every * len(sensor.tracks) + 1 and track.known == KNOWN:
             desk.shadow_count = 0
             repair_live(frame, sensor, work, c, slot, SHADOW)
-    if publish and math.isfinite(reading.truths[c]) and (raw != value or reading.marks[c] != Mark.GOOD.value):
-        add_exact(work, c, time, raw, value, REPAIR, Reason.REFERENCE.value, Method.REFERENCE.value)
+    if math.isfinite(reading.truths[c]):
+        track.reference_slot = slot
+        if publish and (raw != value or reading.marks[c] != Mark.GOOD.value):
+            add_exact(work, c, time, raw, value, REPAIR, Reason.REFERENCE.value, Method.REFERENCE.value)
     track.anchor_slot, track.anchor_time, track.valued = slot, time, time
     track.anchor, track.anchor_raw = value, raw if math.isfinite(raw) else value
     track.known = min(track.known + 1, KNOWN)

@@ -2,7 +2,7 @@
 
 import math
 
-from tsmend.engine.detect import KNOWN, is_wild, near_sighted, was_faulty
+from tsmend.engine.detect import KNOWN, near_sighted, returns, was_faulty
 from tsmend.engine.seasonal import estimate
 from tsmend.engine.work import FILL, FINAL, LIVE, REPLACE, REVISION, SHADOW, Work, add_exact, add_point
 from tsmend.repairs import Method, Reason
@@ -25,7 +25,7 @@ from tsmend.windows.layout import (
     Frame,
     Sensor,
 )
-from tsmend.windows.rings import change, is_trusted, remember
+from tsmend.windows.rings import change, is_trusted, is_wild, remember
 from tsmend.windows.survey import survey, write_window
 
 
@@ -100,7 +100,7 @@ def close(frame: Frame, sensor: Sensor, work: Work, c: int) -> None:
     start = track.anchor_slot
     for slot in range(start + 1, end + 1):
         if is_trusted(track, slot):
-            _repair_finally(frame, sensor, work, c, start, slot)
+            repair_finally(frame, sensor, work, c, start, slot)
             start = slot
 
 
@@ -125,7 +125,7 @@ def _view_end(frame: Frame, sensor: Sensor, work: Work, c: int, start: int, end:
 
 
 @kernel
-def _repair_finally(frame: Frame, sensor: Sensor, work: Work, c: int, start: int, end: int) -> None:
+def repair_finally(frame: Frame, sensor: Sensor, work: Work, c: int, start: int, end: int) -> None:
     desk, track, viewed = work.desk, sensor.tracks[c], False
     for slot in range(start + 1, end):
         if not _final_point(work, track, c, slot):
@@ -165,9 +165,10 @@ def _look_back(frame: Frame, sensor: Sensor, work: Work, c: int) -> None:
     """Gives back the suspect points that hindsight finds real."""
     track, end, cleared = sensor.tracks[c], sensor.clock.slot, work.desk.cleared
     _view_end(frame, sensor, work, c, track.anchor_slot, end)
+    returned, lasted = returns(frame.channels[c], track, track.anchor_slot, end), end - track.anchor_slot > REACH
     for slot in range(track.anchor_slot + 1, end):
         doubted = track.states[slot % RING] == SUSPECT and not is_wild(frame.channels[c], track.values[slot % RING])
-        cleared[slot % RING] = doubted and not was_faulty(frame, sensor, work, slot, end - track.anchor_slot > REACH)
+        cleared[slot % RING] = doubted and not (returned and was_faulty(frame, sensor, work, slot, lasted))
     for slot in range(track.anchor_slot + 1, end):
         if cleared[slot % RING]:
             _restore(frame, sensor, work, c, slot, TRUSTED)
@@ -186,9 +187,14 @@ def release(frame: Frame, sensor: Sensor, work: Work, c: int) -> None:
 @kernel
 def _restore(frame: Frame, sensor: Sensor, work: Work, c: int, slot: int, state: int) -> None:
     track = sensor.tracks[c]
-    value, time = track.values[slot % RING], track.times[slot % RING]
     track.states[slot % RING] = state
     if state == TRUSTED:
-        remember(frame.grid, frame.channels[c], sensor, c, value, time)
+        remember(frame.grid, frame.channels[c], sensor, c, track.values[slot % RING], track.times[slot % RING])
     if work.desk.detect == REPLACE and work.desk.revise:
-        add_exact(work, c, time, value, value, REVISION, Reason.DETECTED.value, Method.RESTORED.value)
+        publish_restored(work, track, c, slot)
+
+
+@kernel
+def publish_restored(work: Work, track: Record, c: int, slot: int) -> None:
+    value, time = track.values[slot % RING], track.times[slot % RING]
+    add_exact(work, c, time, value, value, REVISION, Reason.DETECTED.value, Method.RESTORED.value)

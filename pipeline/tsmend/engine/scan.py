@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsmend.engine.audit import audit, is_due
 from tsmend.engine.intake import Reading, fill_slot, forget, take
 from tsmend.engine.stream import tick
 from tsmend.engine.untimely import pass_point
@@ -106,6 +107,8 @@ def _place(frame: Frame, sensor: Sensor, work: Work, reading: Reading, time: int
         elif empty > 0 and fillable and frame.grid.regular:
             note, detail = Note.LONG_GAP.value, empty
         clock.high = time if steps == 1 else clock.high
+    if steps and desk.audit_every and clock.cell != NEVER and is_due(desk, clock, period, time):
+        audit(frame, sensor, work)
     gap *= frame.grid.regular
     for filled in range(gap):
         fill_slot(frame, sensor, work, clock.slot + steps - filled)

@@ -1,5 +1,6 @@
 """One partition's sensors: their names, and their rows in a few shared arrays."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
@@ -95,8 +96,9 @@ class State:
                 array.resize((rows, *array.shape[1:]), refcheck=False)
 
     def _link(self, names: Sequence[str]) -> None:
-        trained = self.model.trained_sensors
-        self.arrays["clocks"]["traits"][[self.rows[n] for n in names]] = [trained.get(n, len(trained)) for n in names]
+        trained, clocks, rows = self.model.trained_sensors, self.arrays["clocks"], [self.rows[name] for name in names]
+        clocks["traits"][rows] = [trained.get(name, len(trained)) for name in names]
+        clocks["phase"][rows] = [zlib.crc32(name.encode(errors="replace")) for name in names]
 
     def _idle_for(self, duration: int) -> NDArray[np.bool_]:
         """Both clocks must agree, so that neither a burst of wild times nor a jittery stream makes a sensor idle."""

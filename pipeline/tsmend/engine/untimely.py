@@ -5,7 +5,6 @@ They pass through, and their faulty points are repaired as far as the rings allo
 
 import math
 
-from tsmend.engine.detect import is_wild
 from tsmend.engine.intake import Reading, state_of
 from tsmend.engine.runs import repair_plainly
 from tsmend.engine.seasonal import estimate
@@ -14,7 +13,7 @@ from tsmend.readings import Mark
 from tsmend.repairs import Method, Reason
 from tsmend.windows.kernels import Record, kernel
 from tsmend.windows.layout import EMPTY, FILLED, FLAGGED, NEVER, RING, SUPERSEDED, TRUSTED, UNSURE, Frame, Sensor
-from tsmend.windows.rings import is_trusted
+from tsmend.windows.rings import is_trusted, is_wild
 
 
 @kernel

@@ -8,12 +8,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tsmend.model.model import Model
 from tsmend.options import RepairOptions
 from tsmend.repairs import Method
 from tsmend.windows import layout
 from tsmend.windows.grid import without_segments
-from tsmend.windows.kernels import Record, Records, kernel
+from tsmend.windows.kernels import Floats, Record, Records, kernel
 from tsmend.windows.layout import RING, record
 from tsmend.windows.survey import SURVEY
 
@@ -23,6 +25,8 @@ SETTLED, LIVE, FINAL = range(3)
 """Which network a point still needs."""
 OFF, MARK, REPLACE = range(3)
 ROOM = 8192
+_AUDIT_EVERY = 24  # slots
+_SHEETS = 16
 
 POINT = record(
     reading="i8",
@@ -68,6 +72,8 @@ DESK = record(
     fill_silence="?",
     revise="?",
     keep_clues="?",
+    keep_sheets="?",
+    audit_every="i8",  # 0 for never
     shadow_every="i8",
     shadow_count="i8",
     margin="i8",  # the most that one reading can add to any buffer
@@ -79,6 +85,7 @@ DESK = record(
     live="i8",
     final="i8",
     clues="i8",
+    sheets="i8",
     at_end=("f4", layout.MAX_LIVE),  # scratch
     seen=("f4", layout.MAX_FINAL),
     hidden=("f4", layout.JUDGE_WIDTH + layout.JUDGE_WAIST),
@@ -86,11 +93,35 @@ DESK = record(
 )
 
 
+PAD = record(
+    inputs=("f4", layout.MAX_COLUMNS),
+    read=("f4", (RING, layout.AUDIT_WIDTH)),
+    seen=("f4", layout.AUDIT_WIDTH + layout.AUDIT_STATE),
+    gates=("f4", 4 * layout.AUDIT_STATE),
+    cells=("f4", layout.AUDIT_STATE),
+    swept=("f4", (RING, 2 * layout.AUDIT_STATE)),
+    waist=("f4", layout.JUDGE_WAIST),
+)
+"""The auditor's layers."""
+
+
+class Books(NamedTuple):
+    """What an audit works with. Only training keeps more than one sensor's sheets."""
+
+    auditor: Record
+    pad: Record
+    sheets: Floats  # (kept, C, RING, SHEET_COLUMNS)
+    times: NDArray[np.int64]  # (kept, C, RING)
+    scores: Floats  # (C, RING)
+    states: NDArray[np.uint8]  # (C, RING) as the live verdicts left them
+
+
 class Work(NamedTuple):
     desk: Record
     found: Record
     near_grid: Record  # the grid without its segments
     judges: Records
+    books: Books
     points: Records
     lanes: Records
     live: Records
@@ -98,26 +129,29 @@ class Work(NamedTuple):
     clues: Records
 
 
-def make_work(options: RepairOptions, frame: layout.Frame, horizon: int, judges: Records) -> Work:
-    desk = np.zeros(1, DESK)[0]
+def make_work(options: RepairOptions, model: Model, horizon: int) -> Work:
+    desk, frame, rings = np.zeros(1, DESK)[0], model.frame, (len(model.channels), RING)
     desk["detect"] = ("off", "mark", "repair").index(options.detect)
     for name in ("max_gap", "max_outage", "fill_silence", "revise", "shadow_every"):
         desk[name] = getattr(options, name)
-    desk["horizon"], desk["margin"] = horizon, len(frame.channels) * (options.max_gap + 3 * RING)
+    desk["horizon"], desk["margin"] = horizon, len(frame.channels) * (options.max_gap + 4 * RING)
+    desk["audit_every"] = _AUDIT_EVERY * options.audited
+    sheets, times = np.zeros((_SHEETS, *rings, layout.SHEET_COLUMNS), "f4"), np.zeros((_SHEETS, *rings), "i8")
+    books = Books(model.auditor[0], np.zeros(1, PAD)[0], sheets, times, np.zeros(rings, "f4"), np.zeros(rings, "u1"))
     size = ROOM + desk["margin"]
     live, final = record(row=("f4", layout.MAX_LIVE)), record(row=("f4", layout.MAX_FINAL))
     buffers = (np.zeros(size, kind) for kind in (POINT, LANE, live, final, CLUES))
-    return Work(desk, np.zeros(1, SURVEY)[0], without_segments(frame.grid), judges, *buffers)
+    return Work(desk, np.zeros(1, SURVEY)[0], without_segments(frame.grid), model.judges, books, *buffers)
 
 
 def clear(work: Work) -> None:
-    for name in ("points", "lanes", "live", "final", "clues"):
+    for name in ("points", "lanes", "live", "final", "clues", "sheets"):
         work.desk[name] = 0
 
 
 @kernel
 def is_full(desk: Record) -> bool:
-    return bool(desk.points >= ROOM or desk.clues >= ROOM)
+    return bool(desk.points >= ROOM or desk.clues >= ROOM or desk.sheets >= _SHEETS)
 
 
 @kernel

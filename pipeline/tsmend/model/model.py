@@ -52,6 +52,7 @@ class Model:
     facts: Records  # (C,) of layout.CHANNEL
     traits: Records  # (sensors + 1, C) of layout.TRAITS; the last row is for any other sensor
     judges: Records  # (2,) of layout.JUDGE
+    auditor: Records  # (1,) of layout.AUDITOR
 
     @classmethod
     def blank(cls, settings: Settings) -> Self:
@@ -59,7 +60,8 @@ class Model:
         traits = np.zeros((len(settings.sensors) + 1, count), layout.TRAITS)
         traits["centre"] = np.nan
         networks = Networks(settings.sizes).eval()
-        return cls(settings, networks, np.zeros(count, layout.CHANNEL), traits, np.zeros(2, layout.JUDGE))
+        judges, auditor = np.zeros(2, layout.JUDGE), np.zeros(1, layout.AUDITOR)
+        return cls(settings, networks, np.zeros(count, layout.CHANNEL), traits, judges, auditor)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -100,7 +102,7 @@ class Model:
         return msgspec.json.encode([self.channels, self.period, int(self.frame.grid["span"])]).decode()
 
     def _tables(self) -> dict[str, Records]:
-        return {"channels": self.facts, "traits": self.traits, "judges": self.judges}
+        return {"channels": self.facts, "traits": self.traits, "judges": self.judges, "auditor": self.auditor}
 
     def _tensors(self) -> dict[str, NDArray[Any]]:
         tensors = {name: value.cpu().numpy() for name, value in self.networks.state_dict().items()}

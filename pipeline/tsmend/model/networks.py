@@ -192,11 +192,10 @@ class Generator(nn.Module):
         if len(fresh):
             carry = carry.index_copy(0, fresh, functional.pad(self.attention(windows, read[fresh]), (0, 1)))
         *states, previous = carry.split([*self.sizes.grus, 1], 1)
-        hidden = PackedSequence(read, torch.tensor(waves))
+        hidden = read
         for layer, gru in enumerate(self.grus):
-            hidden, state = gru(hidden, states[layer][None].contiguous())
-            states[layer] = state[0]
-        dense = self.dense(torch.cat([hidden.data, read], 1))
+            hidden, states[layer] = _sweep(gru, hidden, torch.tensor(waves), states[layer][None].contiguous())
+        dense = self.dense(torch.cat([hidden, read], 1))
         taught = 1 + _RAW_GUESSES.index(f.RAW_CARRIED), _TAUGHT * facts[:, f.LABELLED] * facts[:, f.HAS_RAW]
         shares, change, width = self.weigher(dense, channel, terms[:, layout.RAW_TERMS :], taught)
         # Two guesses build on the last output: itself, and the online IMR estimate, which carries its correction
@@ -205,6 +204,22 @@ class Generator(nn.Module):
         value, previous = _recur(previous[:, 0], kept, change, waves, truth)
         guess = Guess(value, width + _usual_error(facts, facts[:, f.AGE]))
         return guess, torch.cat([*states, previous[:, None]], 1)
+
+
+def _sweep(gru: nn.Module, inputs: Tensor, waves: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """A GRU's output for each point, and each run's last.
+
+    On the CPU, the gradient of packed runs takes time as the square of their length, so training pads them.
+    """
+    if not inputs.requires_grad:
+        packed, state = gru(PackedSequence(inputs, waves), state)
+        return packed.data, state[0]
+    runs = state.shape[1]
+    present = (torch.arange(runs) < waves[:, None]).to(inputs.device)
+    places = present.flatten().nonzero()[:, 0]
+    padded = inputs.new_zeros(present.numel(), inputs.shape[1]).index_copy_(0, places, inputs)
+    outputs = gru(padded.unflatten(0, present.shape), state)[0]
+    return outputs.flatten(0, 1).index_select(0, places), outputs[present.sum(0) - 1, torch.arange(runs)]
 
 
 def _recur(last: Tensor, kept: Tensor, change: Tensor, waves: list[int], truth: Tensor | None) -> tuple[Tensor, Tensor]:

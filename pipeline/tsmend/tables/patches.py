@@ -12,13 +12,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tsmend.repairs import Method, Points, Result
+from tsmend.repairs import Method, Points, Reason, Result
 from tsmend.tables.parsing import Batch
 from tsmend.tables.spool import Spool
 from tsmend.tables.times import NO_TIME
 
 SUSPECT = 254
 """In place of a reason: the value stays as it is."""
+_PASSED = 253  # a patch only if an audit revises it
 
 _HELD_POINTS = 200_000
 _NUMBERS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
@@ -34,6 +35,7 @@ _UPSERT = f"""
     ) AS final
     ON final.sensor = live.sensor AND final.time = live.time AND final.channel = live.channel
     WHERE final.method IS DISTINCT FROM {Method.RESTORED.value}
+    AND (live.reason != {_PASSED} OR (final.reason = {Reason.DETECTED.value} AND final.raw = live.raw))
     ORDER BY live.row
 """
 
@@ -45,10 +47,13 @@ class Patches:
         self._held_revisions: list[pl.DataFrame] = []
         self._turns = 0
 
-    def add(self, batch: Batch, result: Result) -> None:
+    def add(self, batch: Batch, result: Result, audited: bool) -> None:
+        """In an `audited` stream a later revision may be of a point that passed."""
         if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS:
             self._flush()
         self._held_live.append(live_patches(batch, result))
+        if audited:
+            self._held_live.append(_passed(batch, result))
         self._held_revisions.append(frame_of(result.revisions))
 
     def settle(self) -> pl.LazyFrame:
@@ -59,7 +64,7 @@ class Patches:
 
     def _flush(self) -> None:
         revisions = pl.concat(self._held_revisions).with_row_index("turn", self._turns)
-        self._live.append(pl.concat(self._held_live))
+        self._live.append(pl.concat(self._held_live, how="diagonal"))
         self._revisions.append(revisions)
         self._held_live, self._held_revisions, self._turns = [], [], self._turns + len(revisions)
 
@@ -75,6 +80,16 @@ def live_patches(batch: Batch, result: Result) -> pl.DataFrame:
     rows = np.concatenate([batch.rows[points.reading, points.channel] for points in parts])
     gaps = np.repeat([False, True, False], list(map(len, parts)))
     return frame_of(*parts).hstack([pl.Series("row", rows), pl.Series("gap", gaps)])
+
+
+def _passed(batch: Batch, result: Result) -> pl.DataFrame:
+    readings, passed = batch.readings, np.isfinite(batch.readings.values) & ~result.suspects
+    passed[result.repairs.reading, result.repairs.channel] = False
+    reading, channel = np.nonzero(passed)
+    sensor = pl.Series(readings.sensors, dtype=pl.String).gather(reading)
+    points = {"sensor": sensor, "time": readings.times[reading], "channel": channel.astype(np.int32)}
+    frame = pl.DataFrame(points | {"raw": readings.values[passed], "row": batch.rows[passed]})
+    return frame.with_columns(reason=pl.lit(_PASSED, pl.UInt8), gap=False)
 
 
 def frame_of(*parts: Points) -> pl.DataFrame:

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from tsmend.model.model import Model
 from tsmend.readings import Mark, Readings, marks_of
-from tsmend.training.faults import KINDS, TRAINED_KINDS, inject
+from tsmend.training.faults import KINDS, MEDIAN_LENGTH, TRAINED_KINDS, inject
 from tsmend.training.history import Series
-from tsmend.windows.layout import ANGLE, RING
+from tsmend.windows.layout import ANGLE, LEVEL, RING
 
 _ROWS = 1280
 _WIDEST_HOLE = 6  # slots that a hole counts for, in the length of an injected run
 _COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.03  # shares of blocks with no past, and of runs that begin so
+_RESCALED, _GAIN = 0.6, 0.25  # the share of unflagged blocks that are rescaled, and by how much
+_UNFLAGGED, _SHARP = 0.04, 0.005  # shares of runs that are only suspect, and of real moves that may be
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,21 +82,27 @@ class Part:
         return np.union1d(rows[rows < start], np.arange(max(first, start - RING // 4), start))
 
     def block(
-        self, sensor: int, past: NDArray[np.int64], rows: slice, dirty: NDArray[np.float64], marks: NDArray[np.uint8]
+        self,
+        sensor: int,
+        past: NDArray[np.int64],
+        rows: slice,
+        truth: NDArray[np.float64],
+        dirty: NDArray[np.float64],
+        marks: NDArray[np.uint8],
     ) -> Block:
-        """`dirty` and `marks` cover the past and the rows. A row with no point at all is left out, as a gap."""
+        """The arrays cover the past and the rows. A row with no point at all is left out, as a gap."""
         times = np.concatenate([self.series.times[past], self.series.times[rows]])
         sent = np.flatnonzero((marks != Mark.ABSENT).any(axis=1))
         names = [self.series.names[sensor]] * len(sent)
         readings = Readings(names, times[sent], dirty[sent], marks[sent], None, sent > len(past))
-        return Block(readings, self.spread(sensor), times[len(past) :], self.series.values[rows], dirty[len(past) :])
+        return Block(readings, self.spread(sensor), times[len(past) :], truth[len(past) :], dirty[len(past) :])
 
     def healthy(self, rows: int, rng: np.random.Generator) -> list[Block]:
         blocks = []
         for sensor, start, end in self.stretches(min(rows, len(self)), rng, 4 * _ROWS):
             past = self.past(sensor, start)
             values = np.concatenate([self.series.values[past], self.series.values[start:end]])
-            blocks.append(self.block(sensor, past, slice(start, end), values, _reported(values)))
+            blocks.append(self.block(sensor, past, slice(start, end), values, values, _reported(values)))
         return blocks
 
     def faulty(
@@ -105,10 +113,15 @@ class Part:
         unflagged: float = 0.0,
         varied: bool = True,
         kinds: Sequence[str] = tuple(TRAINED_KINDS),
+        lead_in: bool = True,
+        median: int = MEDIAN_LENGTH,
     ) -> list[Block]:
-        """Blocks with faults, of which the share `unflagged` has no flags. `varied` adds the rarer situations."""
+        """Blocks with faults, of which the share `unflagged` has no flags.
+
+        `varied` adds the rarer situations, and `lead_in` the past that fills the rings.
+        """
         return [
-            self._faulty(*stretch, rng, rng.random() < unflagged, varied, kinds)
+            self._faulty(*stretch, rng, rng.random() < unflagged, varied, kinds, lead_in, median)
             for stretch in self.stretches(rows, rng)
         ]
 
@@ -121,13 +134,17 @@ class Part:
         unflagged: bool,
         varied: bool,
         kinds: Sequence[str],
+        lead_in: bool,
+        median: int,
     ) -> Block:
         cold = varied and rng.random() < _COLD
-        past = self.past(sensor, start)[: 0 if cold else None]
+        past = self.past(sensor, start)[: 0 if cold or not lead_in else None]
         truth = np.concatenate([self.series.values[past], self.series.values[start:end]])
+        if varied and unflagged and rng.random() < _RESCALED:
+            truth = _rescaled(truth, self.model, rng)
         rate = rng.uniform(0.05, 0.4) if varied else 0.2
         slots = np.r_[np.ones(len(past), np.int64), self.series.steps[start:end].clip(1, _WIDEST_HOLE)]
-        faults = inject(truth.repeat(slots, axis=0), self.spread(sensor), rate, rng, kinds)
+        faults = inject(truth.repeat(slots, axis=0), self.spread(sensor), rate, rng, kinds, median)
         dirty, flags, kind = (array[np.cumsum(slots) - 1] for array in faults)
         dirty = _as_sent(dirty, flags, self.model)
         begins = flags & (kind != np.roll(kind, 1, axis=0))
@@ -135,15 +152,39 @@ class Part:
         marks = marks_of(
             dirty, None if unflagged else flags & ~(begins & (dice < _LATE_FLAG) & np.roll(flags, -1, axis=0))
         )
+        if varied and not unflagged:
+            marks[_doubted(truth, flags, begins & (np.abs(dice - 0.5) < _UNFLAGGED / 2), marks, rng)] = Mark.UNSURE
         marks[np.isnan(truth)] = Mark.ABSENT
         marks[: len(past)][kind[: len(past)] > 0] = Mark.ABSENT
         outage = (kind == KINDS.index("outage")).any(axis=1)
         marks[outage & (np.cumsum(~outage) % 2 == 0)] = Mark.ABSENT  # every other outage is a gap
-        block = self.block(sensor, past, slice(start, end), dirty, marks)
+        block = self.block(sensor, past, slice(start, end), truth, dirty, marks)
         sent = (marks != Mark.ABSENT).any(axis=1)
         labelled = begins & (1 - dice < _LABELLED) & (marks == Mark.FLAGGED) & varied
         block = replace(block, readings=replace(block.readings, truths=np.where(labelled, truth, np.nan)[sent]))
         return block.as_stranger() if cold and rng.random() < 0.5 else block
+
+
+def _rescaled(truth: NDArray[np.float64], model: Model, rng: np.random.Generator) -> NDArray[np.float64]:
+    """The same stretch in another season, so that the detector expects larger events than its history had."""
+    least, gain = model.facts["least"], np.exp(_GAIN * (rng.normal() + rng.normal(size=truth.shape[1])))
+    return np.where(model.facts["kind"] == LEVEL, least + (truth - least) * gain, truth)
+
+
+def _doubted(
+    truth: NDArray[np.float64],
+    flags: NDArray[np.bool_],
+    unflagged: NDArray[np.bool_],
+    marks: NDArray[np.uint8],
+    rng: np.random.Generator,
+) -> NDArray[np.bool_]:
+    """Suspects as a detector gives them: the faults that begin at `unflagged`, and some of the sharpest real moves."""
+    moves, rows = np.nan_to_num(np.abs(np.diff(truth, axis=0, prepend=np.nan))), np.arange(len(truth))[:, None]
+    sharp = (moves > np.quantile(moves, 1 - _SHARP, axis=0)) & (rng.random(moves.shape) < 0.5)
+    real = np.maximum.accumulate(np.where(sharp, rows + rng.geometric(0.3, moves.shape), 0)) > rows
+    began, ended = (np.maximum.accumulate(np.where(at, rows, -1)) for at in (unflagged, ~flags))
+    doubted: NDArray[np.bool_] = (began > ended) | (real & (marks == Mark.GOOD))
+    return doubted
 
 
 def _reported(values: NDArray[np.float64]) -> NDArray[np.uint8]:

@@ -119,10 +119,11 @@ def fit_long_runs(validation: Part, rng: np.random.Generator) -> None:
 def _outage(part: Part, sensor: int, start: int, end: int) -> Block:
     """The outage's first REACH slots are not reported, so that no time goes on the generator."""
     past = part.past(sensor, start)
-    values = np.concatenate([part.series.values[past], np.full((end - start, len(part.model.channels)), np.nan)])
+    truth = np.concatenate([part.series.values[past], part.series.values[start:end]])
+    values = np.where(np.arange(len(truth))[:, None] < len(past), truth, np.nan)
     marks = marks_of(values)
     marks[: len(past) + layout.REACH][np.isnan(values[: len(past) + layout.REACH])] = Mark.ABSENT
-    return part.block(sensor, past, slice(start, end), values, marks)
+    return part.block(sensor, past, slice(start, end), truth, values, marks)
 
 
 def _long_misses(engine: Engine, blocks: list[Block]) -> Array:

@@ -19,7 +19,7 @@ Mask = NDArray[np.bool_]
 _JUMP = 8.0  # times the usual surprise, nearby and overall
 _DWARF = 2.0  # times the surprise that one in a hundred of the other points passes
 _DIRTY = 0.003
-_LONGEST_BURST = 24
+_LONGEST_BURST, _AROUND = 24, 8
 _LASTING = 12 * HOUR
 
 
@@ -47,7 +47,16 @@ def find_dirt(series: Series, channel: int) -> Dirt:
     astray &= lasting  # only a channel that is seen to fail this way loses its shorter excursions too
     rows = np.flatnonzero(np.isfinite(column) & ~coded & ~astray)
     bursts[rows], dirty = _bursts(column[rows], np.cumsum(np.where(series.steps, series.steps, REACH))[rows])
+    if not dirty and bursts.any():
+        first = np.maximum.accumulate(np.where(bursts & ~np.roll(bursts, 1), np.arange(len(bursts)), 0))
+        bursts &= ~_others_move(series, channel)[first]
     return Dirt(codes, coded, astray, bursts, dirty)
+
+
+def _others_move(series: Series, channel: int) -> Mask:
+    """Rows at which another channel moves sharply. A rare jump that it shares is a real event."""
+    moves = np.nan_to_num(np.abs(np.delete(series.changes(), channel, axis=1)))
+    return np.asarray((moves > np.quantile(moves, 0.99, axis=0)).any(axis=1))
 
 
 def _likely_codes(values: Array) -> list[float]:
@@ -83,18 +92,23 @@ def _excursions(values: Array, times: NDArray[np.int64]) -> tuple[Mask, bool]:
     return found, lasted
 
 
-def _bursts(values: Array, slots: NDArray[np.int64]) -> tuple[Mask, bool]:
-    """Jumps that return, and that dwarf what the rest of the channel does; sun between clouds does not.
-
-    A channel with many of them is dirty, and loses its smaller ones too.
-    """
-    if len(values) < 2 * _LONGEST_BURST:
-        return np.zeros(len(values), np.bool_), False
+def _surprises(values: Array, slots: NDArray[np.int64]) -> tuple[Array, Array, Array]:
+    """Each change less the pace around it, its size for one slot, and the usual size nearby."""
     apart = np.diff(slots)
     pace = pl.Series(np.diff(values) / apart).rolling_median(15, center=True, min_samples=1).to_numpy()
     surprise = np.diff(values) - pace * np.minimum(apart, 4)
     size = np.abs(surprise) / np.sqrt(apart)
-    nearby = pl.Series(size).rolling_quantile(0.6, window_size=31, center=True, min_samples=1).to_numpy()
+    return surprise, size, pl.Series(size).rolling_quantile(0.6, window_size=31, center=True, min_samples=1).to_numpy()
+
+
+def _bursts(values: Array, slots: NDArray[np.int64]) -> tuple[Mask, bool]:
+    """Jumps that return, and that dwarf what the rest of the channel does; sun between clouds does not.
+
+    A channel with many of them is dirty. It loses its smaller ones too, and the points around any jump that is left.
+    """
+    if len(values) < 2 * _LONGEST_BURST:
+        return np.zeros(len(values), np.bool_), False
+    surprise, size, nearby = _surprises(values, slots)
     moves = size[np.diff(values) != 0]
     floor = least = _JUMP * np.median(moves) if len(moves) else np.inf
     for _ in range(4):
@@ -103,9 +117,11 @@ def _bursts(values: Array, slots: NDArray[np.int64]) -> tuple[Mask, bool]:
         floor = max(floor, _DWARF * np.quantile(rest, 0.99))
     if found.mean() <= _DIRTY:
         return found, False
-    return found | _returning(
-        np.flatnonzero(size > np.maximum(_JUMP * nearby / 2, least)).tolist(), surprise, slots
-    ), True
+    found |= _returning(np.flatnonzero(size > np.maximum(_JUMP * nearby / 2, least)).tolist(), surprise, slots)
+    _, size, nearby = _surprises(values[~found], slots[~found])
+    jumps = (size > np.maximum(_JUMP * nearby, least)) & (np.diff(slots[~found]) < REACH)
+    found[~found] = np.convolve(jumps, np.ones(2 * _AROUND))[_AROUND - 1 : len(jumps) + _AROUND] > 0
+    return found, True
 
 
 def _returning(jumps: list[int], surprise: Array, slots: NDArray[np.int64]) -> Mask:

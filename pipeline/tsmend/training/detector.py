@@ -1,7 +1,7 @@
 """Fits the detector's two judges.
 
 A verdict changes what the next point is compared with, so each round scans fresh faults with the judges as they
-stand, and they learn from their own mistakes. Their thresholds are then set by how many healthy points they touch.
+stand, and they learn from their own mistakes. The live threshold is then set by how many healthy points it marks.
 """
 
 from collections.abc import Callable
@@ -23,13 +23,11 @@ from tsmend.training.samples import scan_blocks
 from tsmend.windows import layout
 
 MARKED = 0.003
-"""The share of a healthy history that may be marked,"""
-ALTERED = 0.004
-"""and of the healthy points in a faulty stream that may stay replaced."""
+"""The share of a healthy history that may be marked."""
+DETECTED_KINDS = tuple(kind for kind in TRAINED_KINDS if kind != "false alarm")
 
 _ROUNDS, _STEPS, _BATCH, _POINTS = 7, 450, 512, 160_000
-_LEAST_THRESHOLD = 1.0  # in hindsight: a stream meets real events that its history did not show
-_KINDS = tuple(kind for kind in TRAINED_KINDS if kind != "false alarm")
+_HINDSIGHT_THRESHOLD = 1.0  # above even odds: a stream meets real events that its history did not show
 
 
 class Judge(nn.Module):
@@ -61,6 +59,16 @@ def _start_by_surprise(model: Model, surprise: int) -> None:
     model.judges["threshold"] = 1.0, -1.0
 
 
+def miss_cost(model: Model, block: Block, rows: NDArray[Any], channel: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Points' errors in their sensor's spread, and what a wrong verdict on each costs.
+
+    A missed fault costs more the larger it is, and as much as a false alarm once it is plain to see.
+    """
+    error = np.abs(block.dirty[rows, channel] - block.truth[rows, channel]) / block.spread[channel]
+    cost = np.maximum(0.15 + error, np.minimum(error * (block.spread / model.facts["jitter"])[channel] / 15, 1))
+    return error, np.where(error > 0, cost.clip(max=3), 1)
+
+
 def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
     """All that the judges saw in the blocks, with each point's true error in its sensor's spread."""
     scanner, found = Scanner(model, RepairOptions(revise=False, max_gap=0)), []
@@ -69,8 +77,7 @@ def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
     def drain(block: Block, work: Work) -> None:
         seen = work.clues[: work.desk["clues"]]
         rows, channel = block.rows_at(seen["time"], model.period), seen["channel"]
-        error = np.abs(block.dirty[rows, channel] - block.truth[rows, channel]) / block.spread[channel]
-        cost = np.maximum(0.15 + error, np.minimum(error * (block.spread / model.facts["jitter"])[channel] / 15, 1))
+        error, cost = miss_cost(model, block, rows, channel)
         kept = (rows >= 0) & np.isfinite(error)
         found.append([column[kept] for column in (seen["clues"], channel, seen["judge"], seen["score"], error, cost)])
 
@@ -87,7 +94,6 @@ def _learn(
     rate: float,
     steps: int,
 ) -> None:
-    """A missed fault costs more the larger it is, and as much as a false alarm once it is plain to see."""
     clues, channel, error, cost = (
         torch.from_numpy(np.concatenate([case[name][case["judge"] == which] for case in cases]))
         for name in ("clues", "channel", "error", "cost")
@@ -95,7 +101,7 @@ def _learn(
     if not len(error):
         return
     clues, faulty = clues[:, : judge.first.in_features].nan_to_num(), (error > 0).float()
-    weight = torch.where(error > 0, cost.clamp(max=3), 1).float()
+    weight = cost.float()
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = rate * (1 - 0.8 * step / steps)
         chosen = torch.randint(len(error), (_BATCH,))
@@ -114,7 +120,7 @@ def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry:
     _start_by_surprise(model, sizes.facts + sizes.terms)
     cases: list[dict[str, NDArray[Any]]] = []
     for number in range(_ROUNDS):
-        blocks = training.faulty(rows, rng, unflagged=0.75, kinds=_KINDS) + training.healthy(rows // 2, rng)
+        blocks = training.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS) + training.healthy(rows // 2, rng)
         blocks[::3] = map(Block.as_stranger, blocks[::3])
         cases = [*cases[-3:], _cases(model, blocks)]
         for which, (judge, optimizer) in enumerate(zip(judges, optimizers, strict=True)):
@@ -132,19 +138,15 @@ def _marked(model: Model, healthy: list[Block]) -> float:
     )
 
 
-def set_thresholds(whole: Part, validation: Part, rng: np.random.Generator, effort: float) -> float:
+def set_thresholds(whole: Part, rng: np.random.Generator, effort: float) -> float:
     """Returns the share of the history that the detector marks."""
     model = whole.model
     rows = int(effort * 3 * _POINTS / len(model.channels)) + 1
     healthy = whole.healthy(rows, rng)
+    model.judges["threshold"][IN_HINDSIGHT] = _HINDSIGHT_THRESHOLD
     for threshold in (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf):
         model.judges["threshold"][AT_ONCE] = threshold
         marked = _marked(model, healthy)
         if marked <= MARKED and _marked(model, [block.as_stranger() for block in healthy[::2]]) <= 1.5 * MARKED:
             break
-    faulty = validation.faulty(rows // 2, rng, unflagged=1.0, varied=False, kinds=_KINDS)
-    seen, points = _cases(model, faulty), sum(np.sum(block.truth == block.dirty) for block in faulty)
-    wrong = np.sort(seen["score"][(seen["judge"] == IN_HINDSIGHT) & (seen["error"] == 0)])[::-1]
-    allowed = int(ALTERED * points)
-    model.judges["threshold"][IN_HINDSIGHT] = max(wrong[allowed] if allowed < len(wrong) else 0.0, _LEAST_THRESHOLD)
     return marked

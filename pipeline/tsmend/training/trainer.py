@@ -9,10 +9,12 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ from tsmend.options import RepairOptions, TrainOptions
 from tsmend.readings import Readings
 from tsmend.rules import Rule
 from tsmend.training import checkpoint as checkpoints
+from tsmend.training.auditor import AuditorFit
 from tsmend.training.blocks import Part, split
 from tsmend.training.calibration import calibrate, fit_long_runs, fit_regression
 from tsmend.training.detector import fit_detector, set_thresholds
@@ -43,7 +46,8 @@ _EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth a
 _PASSES, _VALIDATIONS = 2, 12
 _FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
 _POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
-_SETUP, _EPOCH = range(2)
+_AUDITOR_SHARE, _AUDITOR_STEPS = 0.9, 2500  # of the generator's steps, and the fewest at full effort
+_SETUP, _EPOCH, _AUDITOR = range(3)
 
 
 class Report(NamedTuple):
@@ -82,6 +86,19 @@ def _private_torch(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+@contextmanager
+def _beside(auditor: AuditorFit, steps: int, clock: _Clock) -> Iterator[None]:
+    """Fits the auditor on a second core. An error or an interrupt in the block ends it early."""
+    failed = Event()
+    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        fitted = pool.submit(auditor.run, steps, lambda: 1.0 if failed.is_set() else clock.used())
+        try:
+            yield
+            fitted.result()
+        finally:
+            failed.set()
+
+
 def fit(
     readings: Readings,
     channels: Sequence[str],
@@ -113,14 +130,17 @@ def fit(
             points = int(np.isfinite(prepared.series.values).sum())
             recipe = replace(recipe, steps=min(recipe.steps, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
         _fit_linear_models(training, rng, effort)
-        fit_detector(training, rng, effort, lambda: clock.used() > 0.3)
+        eventful, held_eventful = split(prepared.healthy, model, options.validation)
+        fit_detector(eventful, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
-        findings.append(f"The detector marks {set_thresholds(whole, validation, rng, effort):.2%} of the rest.")
+        findings.append(f"The detector marks {set_thresholds(whole, rng, effort):.2%} of the rest.")
         fit_long_runs(validation, rng)
         held_out = _draw(validation, effort**0.5 * _VALIDATION_POINTS, rng, varied=False) or _must_draw(training, rng)
         learner = Learner(model.networks, recipe, options.own_outputs, device, held_out)
         run = _Run(learner, training, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
-        findings += run.finish()
+        auditor = AuditorFit(eventful, held_eventful, np.random.default_rng([options.seed, _AUDITOR]))
+        with _beside(auditor, max(int(_AUDITOR_SHARE * recipe.steps), int(_AUDITOR_STEPS * effort)), clock):
+            findings += run.finish()
         comparison = _calibrate(model, learner)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)

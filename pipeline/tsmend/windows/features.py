@@ -28,6 +28,7 @@ from tsmend.windows.rings import (
     change,
     has_raw,
     is_trusted,
+    is_wild,
     line_at,
     recall_smooth,
     segment_row,
@@ -160,14 +161,17 @@ def _from_window(channel: Record, found: Record, age: int, facts: Floats, terms:
 
 
 @kernel
+def day_wave(grid: Record, time: int, shift: int) -> float:
+    """The time of day as a smooth wave, made of products alone so that every machine agrees."""
+    phase = (time + utc_offset(grid, time) + shift) % DAY * 2.0 / DAY - 1.0
+    return -4.0 * phase * (1.0 - abs(phase)) if grid.span >= DAY > grid.period else 0.0
+
+
+@kernel
 def _from_clock(grid: Record, time: int, facts: Floats) -> None:
-    """The time of day as two smooth waves, made of products alone so that every machine agrees."""
+    facts[_DAY_SIN], facts[_DAY_COS] = day_wave(grid, time, 0), day_wave(grid, time, DAY // 4)
     if grid.span >= DAY > grid.period:
-        local = time + utc_offset(grid, time)
-        for fact, shift in ((_DAY_SIN, 0), (_DAY_COS, DAY // 4)):
-            phase = (local + shift) % DAY * 2.0 / DAY - 1.0
-            facts[fact] = -4.0 * phase * (1.0 - abs(phase))
-        facts[_WEEKEND] = 2 * DAY <= local % WEEK < 4 * DAY  # the epoch was a Thursday
+        facts[_WEEKEND] = 2 * DAY <= (time + utc_offset(grid, time)) % WEEK < 4 * DAY  # the epoch was a Thursday
 
 
 @kernel
@@ -220,6 +224,19 @@ def _from_segments(frame: Frame, sensor: Sensor, found: Record, time: int, facts
 
 
 @kernel
+def _is_doubted(channel: Record, track: Record, slot: int) -> bool:
+    """A suspect value may be a real event, which the faulty channel shares. The networks learn when to believe it."""
+    return bool(SUSPECT <= track.states[slot % RING] <= UNSURE and not is_wild(channel, track.values[slot % RING]))
+
+
+@kernel
+def _partner_at(channel: Record, track: Record, slot: int, oldest: int, newest: int) -> float:
+    if _is_doubted(channel, track, slot):
+        return float(track.values[slot % RING])
+    return line_at(channel, track, slot, oldest, newest)
+
+
+@kernel
 def _from_partner(
     frame: Frame,
     sensor: Sensor,
@@ -237,8 +254,8 @@ def _from_partner(
         return
     channel, track, own = frame.channels[c], sensor.tracks[c], frame.channels[found.members[0]]
     oldest = found.slot - RECENT + 1
-    now = change(channel, line_at(channel, track, slot, oldest, newest), base)
-    before = change(channel, line_at(channel, track, slot - 1, oldest, newest), base)
+    now = change(channel, _partner_at(channel, track, slot, oldest, newest), base)
+    before = change(channel, _partner_at(channel, track, slot - 1, oldest, newest), base)
     days = daily = levels = level = 0.0
     for s in range(frame.grid.segments):
         then, weight = recall_smooth(channel, sensor, c, found.rows[s], base), found.weights[s]
@@ -247,7 +264,8 @@ def _from_partner(
             levels, level = levels + weight, level + weight * then
         if since == since:
             days, daily = days + weight, daily + weight * since
-    ratio, present = found.spread[0] / found.spread[m] / own.spread, is_trusted(track, slot)
+    ratio, facts[4] = found.spread[0] / found.spread[m] / own.spread, _is_doubted(channel, track, slot)
+    present = is_trusted(track, slot) or facts[4] > 0.0
     facts[0], facts[1], facts[2] = present, found.fit[m], found.near_fit[m]
     facts[3] = clip((base + now - channel.centre) / channel.scale, -5.0, 5.0) if channel.kind == LEVEL else 0.0
     terms[0], terms[1], terms[2] = now * ratio, (now - before) * ratio, found.recent_mean[m] * ratio
@@ -255,6 +273,7 @@ def _from_partner(
     terms[3] = (own_mean + found.near_slope[m] * (now - mean)) / own.spread
     terms[7] = (own_mean + _size(own, found.base[0] + own_mean) * _growth(channel, base, now, mean)) / own.spread
     terms[4] = _size(own, found.base[0]) * _growth(channel, base, now, 0.0) / own.spread
+    terms[9] = _size(own, found.base[0]) * _growth(channel, base, 0.0, now) / own.spread
     if present:
         terms[5] = (now - daily / days) * ratio if days else 0.0
         terms[8] = _within((now - level / levels) * ratio, reach) if levels and channel.kind != COUNTER else 0.0

@@ -27,8 +27,8 @@ NEVER = -(2**62)
 
 # A point is described by terms, which are changes from the anchor in the channel's spread, and by unitless facts.
 # The first RAW_TERMS terms come from faulty values.
-RAW_TERMS, OWN_TERMS, PARTNER_TERMS = 7, 27, 9
-OWN_FACTS, PARTNER_FACTS = 24, 4
+RAW_TERMS, OWN_TERMS, PARTNER_TERMS = 7, 27, 10
+OWN_FACTS, PARTNER_FACTS = 24, 5
 MAX_TERMS = OWN_TERMS + MAX_PARTNERS * PARTNER_TERMS
 MAX_FACTS = OWN_FACTS + MAX_PARTNERS * PARTNER_FACTS
 # A final repair adds the terms of the run's end, and these about the run as a whole.
@@ -40,6 +40,9 @@ MAX_FINAL = MAX_LIVE + MAX_TERMS + RUN_TERMS + RUN_FACTS
 # The detector's two small networks read a row's clues: itself, squashed, and a few measures of surprise.
 SURPRISES, JUDGE_WIDTH, JUDGE_WAIST = 12, 48, 16
 MAX_CLUES = MAX_LIVE + 2 * SURPRISES + RUN_TERMS + RUN_FACTS
+# The auditor reads a sheet: for each slot, its channel's columns and the first few of each partner's.
+SHEET_COLUMNS, SHARED_COLUMNS, AUDIT_WIDTH, AUDIT_STATE = 22, 6, 32, 24
+MAX_COLUMNS = SHEET_COLUMNS + MAX_PARTNERS * SHARED_COLUMNS
 
 LEVEL, ANGLE, COUNTER = 0, 1, 2
 
@@ -92,6 +95,8 @@ CHANNEL = record(
     wild_low="f8",  # a value beyond these is always suspect
     wild_high="f8",
     leaning=("f4", (2, JUDGE_WIDTH)),  # the first layer's bias in each JUDGE
+    sheet_weights=("f4", (MAX_COLUMNS, AUDIT_WIDTH)),  # the AUDITOR's first layer
+    sheet_bias=("f4", AUDIT_WIDTH),
 )
 
 JUDGE = record(
@@ -102,6 +107,16 @@ JUDGE = record(
     threshold="f8",
 )
 """A network that scores a point as faulty. A model has two: one for live verdicts, and one for hindsight."""
+
+AUDITOR = record(
+    gates=("f4", (2, AUDIT_WIDTH + AUDIT_STATE, 4 * AUDIT_STATE)),  # forwards and backwards
+    gates_bias=("f4", (2, 4 * AUDIT_STATE)),
+    second=("f4", (2 * AUDIT_STATE, JUDGE_WAIST)),
+    second_bias=("f4", JUDGE_WAIST),
+    last=("f4", JUDGE_WAIST),
+    threshold="f8",
+)
+"""A network that scores all the points of a short ring at once."""
 
 TRAITS = record(centre="f8", spread="f8", shape=("f4", SHAPE_BINS))
 """One channel of a sensor that the model was trained on. The centre is NaN for any other."""
@@ -118,6 +133,7 @@ SENSOR = record(
     heard_run="i8",  # and the stream's odometer
     readings="i8",
     traits="i8",
+    phase="i8",  # of its audits, from its name
     probe="i8",  # scratch for looking ahead: a time,
     probe_open="i8",  # and whether a run may still be open
 )
@@ -127,6 +143,7 @@ TRACK = record(
     anchor_time="i8",  # NEVER without an anchor
     anchor="f8",
     anchor_raw="f8",  # differs from the anchor where a reference replaced it
+    reference_slot="i8",  # the latest such slot
     centre="f8",  # of the long ring
     valued="i8",  # when the channel last had a value
     last="f8",  # its last raw value

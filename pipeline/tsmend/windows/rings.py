@@ -45,6 +45,11 @@ def is_trusted(track: Record, slot: int) -> bool:
 
 
 @kernel
+def is_wild(channel: Record, value: float) -> bool:
+    return bool(value < channel.wild_low or value > channel.wild_high)
+
+
+@kernel
 def write(track: Record, slot: int, state: int, value: float, time: int) -> None:
     track.states[slot % RING] = state
     track.values[slot % RING] = value
@@ -54,7 +59,7 @@ def write(track: Record, slot: int, state: int, value: float, time: int) -> None
 @kernel
 def line_at(channel: Record, track: Record, slot: int, oldest: int, newest: int) -> float:
     """The straight line between the trusted points around a slot, one of them if the other is out of range, or NaN."""
-    before, after = slot, slot
+    before, after, oldest = slot, slot, max(oldest, newest - RING + 1)
     while before >= oldest and not is_trusted(track, before):
         before -= 1
     while after <= newest and not is_trusted(track, after):
@@ -74,7 +79,7 @@ def forget_runs(sensor: Sensor) -> None:
         track = sensor.tracks[c]
         track.anchor_time = NEVER
         track.anchor_slot = track.doubted = track.known = track.repeats = track.wild = track.open = track.primed = 0
-        track.last = math.nan
+        track.last, track.reference_slot = math.nan, 0
         for i in range(RING):
             track.states[i] = EMPTY
 

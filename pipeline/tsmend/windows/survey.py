@@ -73,7 +73,7 @@ def survey(frame: Frame, sensor: Sensor, c: int, slot: int, newest: int, out: Re
         channel = frame.channels[member]
         out.members[m] = member
         out.base[m] = line_at(channel, sensor.tracks[member], slot, slot - RECENT + 1, newest)
-        _trace(channel, sensor.tracks[member], m, out)
+        _trace(channel, sensor.tracks[member], m, newest, out)
     _sample(frame, sensor, out)
     for m in range(1 + frame.grid.partners):
         _relate_recent(frame.channels[out.members[m]], m, out)
@@ -82,14 +82,14 @@ def survey(frame: Frame, sensor: Sensor, c: int, slot: int, newest: int, out: Re
 
 
 @kernel
-def _trace(channel: Record, track: Record, m: int, out: Record) -> None:
+def _trace(channel: Record, track: Record, m: int, newest: int, out: Record) -> None:
     """The recent window, with a straight line across each closed run."""
     later, later_value, moved, steps = RECENT - 1, 0.0, 2.0 * channel.step, 2.0
     out.window[m, later] = 0.0
     for i in range(RECENT - 2, -1, -1):
         slot = out.slot - (RECENT - 1 - i)
         value = change(channel, track.values[slot % RING], out.base[m])
-        usable = is_trusted(track, slot) and not (channel.kind == COUNTER and value > 0.0)
+        usable = slot > newest - RING and is_trusted(track, slot) and not (channel.kind == COUNTER and value > 0.0)
         out.window[m, i] = later_value
         if m == 0:
             out.trusted[i] = usable

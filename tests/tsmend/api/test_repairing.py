@@ -56,6 +56,19 @@ def test_the_long_form_gives_the_values_of_the_wide(final, faulty, model):
     assert_alike(tsmend.repair(long, model, detect="off").pivot("channel", index=KEY, values="value"), final)
 
 
+def test_a_file_gets_the_revisions_of_points_that_passed(healthy, model, monkeypatch):
+    monkeypatch.setattr(ordering, "BATCH_ROWS", 50)
+    slot = pl.int_range(pl.len()).over("sensor")
+    drift = pl.when(pl.col("sensor") == "s0", slot.is_between(500, 559)).then((slot - 499) / 15).otherwise(0)
+    dirty = healthy.with_columns(pl.col("a") + drift)
+    update, out = tsmend.Repairer(model, detect="repair").update(dirty), tsmend.repair(dirty, model, detect="repair")
+    late = out["a_repair"].is_not_null() & update.live["a_repair"].is_null()
+    assert late.sum() > 3
+    assert out["a_raw"].filter(late).equals(dirty["a"].filter(late))
+    revised = update.revised.filter(channel="a").unique(KEY, keep="last").select(*KEY, a="value")
+    np.testing.assert_allclose(update.live.update(revised, on=KEY)["a"], out["a"], atol=0.05)
+
+
 def test_a_stream_gives_the_live_values_and_then_the_final_ones(final, faulty, model):
     repairer = tsmend.Repairer(model, detect="off")
     updates = [repairer.update(batch) for batch in (faulty[:1801], faulty[:0], faulty[1801:1802], faulty[1802:])]

@@ -44,6 +44,13 @@ def test_spikes_and_codes_are_set_aside_and_reported():
     assert any(line.startswith("a: set aside 2.47%") for line in findings)
 
 
+def test_a_rare_jump_is_kept_where_another_channel_shares_it():
+    values, _ = healthy(3000)
+    values[1000:1004, 0] += 6
+    values[2000:2004, :2] += 6, -12
+    assert np.argwhere(np.isnan(prepared(series(values)).series.values)).tolist() == [[1000 + k, 0] for k in range(4)]
+
+
 def test_angles_and_counters_are_suggested():
     rng = np.random.default_rng(0)
     values = np.stack(

@@ -1,0 +1,83 @@
+"""The second look under `--detect repair`."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.engine import at, faulty, feed, healthy, run, series, small_model
+from tsmend.engine.engine import Engine, Scanner
+from tsmend.options import RepairOptions
+from tsmend.repairs import Reason
+from tsmend.training.auditor import Auditor
+from tsmend.windows.layout import SHARED_COLUMNS
+
+DRIFT = range(500, 560)
+
+
+def audited(readings):
+    """The small model's auditor has had a short training, so it needs a bolder threshold."""
+    model = copy.deepcopy(small_model())
+    model.auditor["threshold"] = 1
+    return run(readings, model=model, detect="repair")
+
+
+def drifting():
+    values, _ = healthy(700)
+    dirty = values.copy()
+    dirty[DRIFT, 0] += np.linspace(0.05, 4, len(DRIFT))
+    return values, dirty
+
+
+def test_a_gentle_drift_is_revised_once_it_has_ended():
+    values, dirty = drifting()
+    output = audited(series(dirty))
+    final = np.array([p.value if (p := output.final.get(at(slot))) else dirty[slot, 0] for slot in DRIFT])
+    assert np.abs(final - values[DRIFT, 0]).mean() < 0.6 * np.abs(dirty - values)[DRIFT, 0].mean()
+    passed = [slot for slot in DRIFT if at(slot) in output.revisions and at(slot) not in output.repairs]
+    assert len(passed) > 3
+    for slot in passed:
+        assert (output.revisions[at(slot)].reason, output.revisions[at(slot)].raw) == (Reason.DETECTED, dirty[slot, 0])
+    assert not run(series(dirty)).revisions
+
+
+def test_a_reference_is_never_revised():
+    _, dirty = drifting()
+    truths = np.full(dirty.shape, np.nan)
+    truths[540, 0] = dirty[540, 0]
+    assert at(540) in audited(series(dirty)).revisions
+    assert at(540) not in audited(series(dirty, truths=truths)).revisions
+
+
+@pytest.mark.parametrize("slot", range(400, 424, 4))
+@pytest.mark.parametrize("step", [-6, 3])
+def test_a_lasting_step_and_what_came_before_it_stay(slot, step):
+    values, _ = healthy(700)
+    values[slot:, 0] += step
+    final = run(series(values), detect="repair").final
+    assert max(abs(point.value - point.raw) for key, point in final.items() if key[2] == 0) < 0.2 * abs(step)
+
+
+def test_an_audit_leaves_the_rings_as_they_were():
+    readings, rings = faulty(2, 500, seed=3, flagged=0)[0], []
+    for revise in (False, True):
+        engine = Engine(small_model(), RepairOptions(detect="repair", revise=revise, device="cpu"))
+        feed(engine, state := engine.new_state(), readings, [0, len(readings)])
+        rings.append((state.arrays["tracks"]["states"].tobytes(), state.arrays["long"].tobytes()))
+    assert rings[0] == rings[1]
+
+
+def test_the_kernel_scores_as_the_network_that_was_trained():
+    model = copy.deepcopy(small_model())
+    torch.manual_seed(0)
+    network = Auditor(model).requires_grad_(False)
+    for weights in network.parameters():
+        weights += 0.2 * torch.randn_like(weights)
+    network.store(model)
+    scanner = Scanner(model, RepairOptions(detect="repair"))
+    scanner.scan([(scanner.new_state(), faulty(1, 300, seed=4, flagged=0)[0])], lambda *_: None)
+    sheets, scores = scanner.work.books.sheets[0], scanner.work.books.scores
+    inputs = np.concatenate([sheets, *(sheets[p, :, :SHARED_COLUMNS] for p in model.facts["partners"].T[:2])], 2)
+    assert scores.std() > 0.02
+    assert scores == pytest.approx(network(torch.from_numpy(inputs), torch.arange(3)).numpy(), abs=0.002)
