@@ -8,6 +8,9 @@ from tsmend.engine.work import REVISION, SHADOW
 from tsmend.repairs import Method, Reason
 from tsmend.windows.kernels import Record, Records, clip, entry, kernel
 from tsmend.windows.layout import ANGLE, COUNTER, NEVER
+from tsmend.windows.rings import change
+
+_PLAUSIBLE = 1.5  # half intervals from its final repair, within which a detected value is given back
 
 
 @entry
@@ -31,8 +34,9 @@ def finish(channels: Records, tracks: Records, points: Records) -> None:
             ceiling = min(ceiling, point.end) if point.end >= floor else ceiling
             _keep_rising(tracks[point.row, point.channel], point, points[max(i - 1, 0)], floor, ceiling)
         _bound(channel, point, floor, ceiling)
-        if point.route == REVISION and point.reason == Reason.DETECTED.value and point.low <= point.raw <= point.high:
-            point.value = point.low = point.high = point.raw  # its repair is no surer than it is
+        detected = point.route == REVISION and point.reason == Reason.DETECTED.value
+        if detected and abs(change(channel, point.raw, point.value)) <= _PLAUSIBLE * point.width:
+            point.value = point.low = point.high = point.raw
             point.method = Method.RESTORED.value
 
 
