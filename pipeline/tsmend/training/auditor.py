@@ -141,20 +141,28 @@ class AuditorFit:
                 step += 1
                 if (done := max(step / steps, time_used())) >= 1:
                     break
-        network.store(self.model)
-        self._set_threshold(min(rows, _CALIBRATION_POINTS // len(self.model.channels) + 1))
+        self._store(min(rows, _CALIBRATION_POINTS // len(self.model.channels) + 1))
 
-    def _set_threshold(self, rows: int) -> None:
+    def _store(self, rows: int) -> None:
+        """Sets the threshold. An auditor that leaves more error than the judges alone is made blank again."""
         blocks = self.validation.faulty(rows, self.rng, unflagged=1.0, varied=False, kinds=DETECTED_KINDS)
-        altered = {}
+        auditor, unaudited, outcomes = self.model.auditor, _outcome(self.repairer, blocks), {}
+        self.network.store(self.model)
         for threshold in _THRESHOLDS:
-            self.model.auditor["threshold"] = threshold
-            altered[threshold] = _altered(self.repairer, blocks)
-        self.model.auditor["threshold"] = min(t for t in altered if altered[t] <= min(altered.values()) + ALTERED)
+            auditor["threshold"] = threshold
+            outcomes[threshold] = _outcome(self.repairer, blocks)
+        allowed = min(outcome.altered for outcome in outcomes.values()) + ALTERED
+        auditor["threshold"] = threshold = min(t for t in outcomes if outcomes[t].altered <= allowed)
+        if outcomes[threshold].missed > unaudited.missed:
+            auditor.view(np.uint8)[:] = 0
 
 
-def _altered(scanner: Scanner, blocks: list[Block]) -> float:
-    """The share of the healthy points that stay replaced."""
+class _Outcome(NamedTuple):
+    altered: float  # the share of the healthy points that stay replaced
+    missed: float  # the error of the faulty points that do not, in spreads
+
+
+def _outcome(scanner: Scanner, blocks: list[Block]) -> _Outcome:
     replaced = {id(block): np.zeros(block.truth.shape, np.bool_) for block in blocks}
 
     def drain(block: Block, work: Work) -> None:
@@ -164,4 +172,6 @@ def _altered(scanner: Scanner, blocks: list[Block]) -> float:
         replaced[id(block)][rows, points["channel"]] = points["method"] != Method.RESTORED
 
     scan_blocks(scanner, blocks, drain)
-    return float(np.concatenate([[False], *(replaced[id(b)][b.truth == b.dirty] for b in blocks)]).mean())
+    altered = np.concatenate([[False], *(replaced[id(b)][b.truth == b.dirty] for b in blocks)]).mean()
+    missed = sum(np.nansum(np.abs(b.dirty - b.truth) / b.spread, where=~replaced[id(b)]) for b in blocks)
+    return _Outcome(float(altered), float(missed))

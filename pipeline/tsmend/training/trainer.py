@@ -126,8 +126,8 @@ def fit(
         training, validation = split(prepared.series, model, options.validation)
         rng = np.random.default_rng([options.seed, _SETUP])
         effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.02), max(clock.seconds / 300, 0.1))
+        points = int(np.isfinite(prepared.series.values).sum())
         if options.steps is None:
-            points = int(np.isfinite(prepared.series.values).sum())
             recipe = replace(recipe, steps=min(recipe.steps, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
         _fit_linear_models(training, rng, effort)
         eventful, held_eventful = split(prepared.healthy, model, options.validation)
@@ -139,7 +139,9 @@ def fit(
         learner = Learner(model.networks, recipe, options.own_outputs, device, held_out)
         run = _Run(learner, training, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
         auditor = AuditorFit(eventful, held_eventful, np.random.default_rng([options.seed, _AUDITOR]))
-        with _beside(auditor, max(int(_AUDITOR_SHARE * recipe.steps), int(_AUDITOR_STEPS * effort)), clock):
+        with _beside(
+            auditor, max(int(_AUDITOR_SHARE * recipe.steps), min(int(_AUDITOR_STEPS * effort), points)), clock
+        ):
             findings += run.finish()
         comparison = _calibrate(model, learner)
     if checkpoint:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tests.support.engine import faulty, run, series
+from tests.support.engine import at, faulty, run, series
 from tests.support.models import CHANNELS, synthetic
 from tsmend.errors import InputError
 from tsmend.options import TrainOptions
@@ -45,6 +45,13 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_weights(tmp_path, p
     path.write_bytes(kept)
     other = fit(synthetic(2, 600, seed=1), CHANNELS, replace(OPTIONS, steps=1), checkpoint=path)
     assert not any("Resumed" in line for line in other.report.findings)
+
+
+def test_an_auditor_that_has_not_learnt_does_not_give_faults_back():
+    model = fit(synthetic(2, 1500), CHANNELS, replace(OPTIONS, steps=1)).model
+    values = synthetic(1, 400, seed=5).values
+    values[300, 0] += 8
+    assert run(series(values), model=model, detect="repair").final[at(300)].value < values[300, 0] - 6
 
 
 def test_the_blend_in_use_is_never_worse_than_its_parts():
