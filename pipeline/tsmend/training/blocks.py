@@ -20,6 +20,8 @@ _WIDEST_HOLE = 6  # slots that a hole counts for, in the length of an injected r
 _COLD, _LATE_FLAG, _LABELLED = 0.06, 0.04, 0.03  # shares of blocks with no past, and of runs that begin so
 _RESCALED, _GAIN = 0.6, 0.25  # the share of unflagged blocks that are rescaled, and by how much
 _UNFLAGGED, _SHARP = 0.04, 0.005  # shares of runs that are only suspect, and of real moves that may be
+# These two are for the detector. They make the generator wary of offsets, which cost 6% on smooth data.
+_REPAIRED_KINDS = tuple(kind for kind in TRAINED_KINDS if kind not in ("burst", "settling"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +114,7 @@ class Part:
         *,
         unflagged: float = 0.0,
         varied: bool = True,
-        kinds: Sequence[str] = tuple(TRAINED_KINDS),
+        kinds: Sequence[str] = _REPAIRED_KINDS,
         lead_in: bool = True,
         median: int = MEDIAN_LENGTH,
     ) -> list[Block]:
