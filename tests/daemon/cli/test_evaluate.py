@@ -90,10 +90,11 @@ def test_a_trained_model_beats_holding_and_revision_beats_live(tmp_path, capsys)
     history(3_000).write_parquet(tmp_path / "h.parquet")
     arguments = "--model", small_model_path(), "--rates", 0.3, "--out", tmp_path / "r.html", "--json", tmp_path / "j"
     assert evaluate(tmp_path / "h.parquet", *arguments) == 0
-    mae = {
-        name: score["mae"] for name, score in json.loads((tmp_path / "j").read_text())["injected"]["overall"].items()
-    }
-    assert mae["model, final"] < mae["model, live"] < mae["hold"] < mae["dirty"]
+    found = json.loads((tmp_path / "j").read_text())["injected"]
+    mae, wandering = ({name: s["mae"] for name, s in of.items()} for of in (found["overall"], found["by_channel"]["a"]))
+    assert mae["model, live"] < mae["hold"] < mae["dirty"]
+    assert mae["model, final"] < mae["linear"]
+    assert wandering["model, final"] < wandering["model, live"]  # in b and c, hindsight meets only white noise
     assert f"{mae['model, live']:#.3g}" in capsys.readouterr().out
 
 
