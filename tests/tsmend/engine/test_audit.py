@@ -54,9 +54,9 @@ def test_a_reference_is_never_revised():
 @pytest.mark.parametrize("step", [-6, 3])
 def test_a_lasting_step_and_what_came_before_it_stay(slot, step):
     values, _ = healthy(700)
-    values[slot:, 0] += step
+    values[slot:, :2] += step, -2 * step  # b follows a, as it would in a real event
     final = run(series(values), detect="repair").final
-    assert max(abs(point.value - point.raw) for key, point in final.items() if key[2] == 0) < 0.2 * abs(step)
+    assert all(abs(point.value - point.raw) < 0.2 * abs(step) for key, point in final.items() if key[2] == 0)
 
 
 def test_an_audit_leaves_the_rings_as_they_were():

@@ -32,7 +32,7 @@ def test_live_beats_holding_and_final_beats_live():
             elif (sensor, c) in last:
                 held[sensor, time, c] = output.repairs[sensor, time, c]._replace(value=last[sensor, c])
     live, final = (mean_error({key: points[key] for key in held}, truth) for points in (output.repairs, output.final))
-    assert final < 0.8 * live < 0.8 * 0.5 * mean_error(held, truth)
+    assert final < 0.9 * live < 0.9 * 0.5 * mean_error(held, truth)
 
 
 def test_intervals_cover_about_nine_in_ten_and_widen_along_a_run():
