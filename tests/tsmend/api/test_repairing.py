@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -58,6 +59,8 @@ def test_the_long_form_gives_the_values_of_the_wide(final, faulty, model):
 
 def test_a_file_gets_the_revisions_of_points_that_passed(healthy, model, monkeypatch):
     monkeypatch.setattr(ordering, "BATCH_ROWS", 50)
+    model = copy.deepcopy(model)
+    model.auditor["threshold"] = 1  # it has had a short training
     slot = pl.int_range(pl.len()).over("sensor")
     drift = pl.when(pl.col("sensor") == "s0", slot.is_between(500, 559)).then((slot - 499) / 15).otherwise(0)
     dirty = healthy.with_columns(pl.col("a") + drift)
