@@ -16,6 +16,7 @@ class Reason(IntEnum):
     GAP = 2
     DETECTED = 3
     REFERENCE = 4
+    DRIFT = 5
 
 
 class Method(IntEnum):
@@ -31,6 +32,7 @@ class Method(IntEnum):
     REFERENCE = 7
     RESTORED = 8  # a revision: the detected point was real, and has its raw value again
     LATE = 9  # a revision: the filled slot's own reading came after all
+    OFFSET = 10  # the raw value, plus the offset that the references show
 
 
 class Note(IntEnum):
@@ -63,6 +65,8 @@ class Points:
     method: NDArray[np.uint8]
     spelling: NDArray[np.uint8] | None = None  # how each one's series is spelt, as in Readings; None for numbers
     label: Sequence[str | None] | None = None  # as in Readings: a channel that the model lacks, whose `channel` is 0
+    # each one's peers, as (sensor, channel), the most leaned on first
+    peers: Sequence[tuple[tuple[str, str], ...]] | None = None
 
     def __len__(self) -> int:
         return len(self.reading)

@@ -165,5 +165,6 @@ def _columns(readings: Readings, points: NDArray[Any]) -> Points:
         method=points["method"].astype(np.uint8),
         spelling=points["spelling"].astype(np.uint8),
         label=None,
+        peers=None,
         **{name: points[name].copy() for name in ("reading", "time", "raw", "value", "low", "high")},
     )

@@ -17,7 +17,9 @@ Rows = NDArray[np.int64]
 
 _COLUMNS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
 _NONE = np.zeros(0, POINT)
-_NO_POINTS = Points(_NONE["reading"].copy(), (), **{name: _NONE[name].copy() for name in _COLUMNS}, label=None)
+_NO_POINTS = Points(
+    _NONE["reading"].copy(), (), **{name: _NONE[name].copy() for name in _COLUMNS}, label=None, peers=None
+)
 _NO_SHADOW = Shadow(np.zeros(0), np.zeros(0))
 
 
