@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tsmend.windows.rings import REACH
 
 Array = NDArray[np.float64]
+Span = tuple[int, int] | None
 
 TRAINED_KINDS = {
     "spike": 0.13,
@@ -53,16 +54,18 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float, count: int) 
 
 
 def _place_runs(
-    size: int, rate: float, shares: Mapping[str, float], median: int, rng: np.random.Generator
+    size: int, rate: float, shares: Mapping[str, float], median: int, rng: np.random.Generator, span: Span = None
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """The starts, lengths and kinds of runs that cover about `rate` of a line, and do not touch."""
     if rate <= 0 or not shares:
         return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.int64)
-    odds = np.array([share / np.mean(_SHORT.get(kind, _MEAN_LENGTH * median)) for kind, share in shares.items()])
+    usual = np.geomspace(*span).mean() if span else _MEAN_LENGTH * median
+    odds = np.array([share / np.mean(_SHORT.get(kind, usual)) for kind, share in shares.items()])
     mean_length = sum(shares.values()) / odds.sum()
     count = int(1.3 * size * rate / mean_length) + 8
     kinds = rng.choice([KINDS.index(kind) for kind in shares], count, p=odds / odds.sum())
     lengths = np.clip(np.rint(rng.lognormal(np.log(median), _LENGTH_SPREAD, count)), 2, REACH).astype(np.int64)
+    lengths = np.rint(_log_uniform(rng, *span, count)).astype(np.int64) if span else lengths
     for kind, (least, most) in _SHORT.items():
         lengths = np.where(kinds == KINDS.index(kind), rng.integers(least, most + 1, count), lengths)
     starts = np.cumsum(rng.geometric(min(1.0, rate / (mean_length * (1 - rate))), count) + lengths) - lengths
@@ -121,17 +124,19 @@ def inject(
     rng: np.random.Generator,
     kinds: Sequence[str] = tuple(TRAINED_KINDS),
     median: int = MEDIAN_LENGTH,
+    span: Span = None,
 ) -> Faults:
     """Makes about `rate` of one sensor's points faulty. `values` is (slots, C), and `spread` their deviations.
 
-    `median` is the median length of a lasting fault in one channel.
+    `median` is the median length of a lasting fault in one channel. `span` gives the least and most slots instead.
     """
     slots, channels = values.shape
     shares = {kind: TRAINED_KINDS.get(kind, 0.1) for kind in kinds}
     outage_rate = rate * shares.get("outage", 0) / sum(shares.values())
     shares.pop("outage", None)
     truth = values.T.ravel()
-    starts, lengths, run_kinds = _place_runs(len(truth), (rate - outage_rate) / (1 - outage_rate), shares, median, rng)
+    own_rate = (rate - outage_rate) / (1 - outage_rate)
+    starts, lengths, run_kinds = _place_runs(len(truth), own_rate, shares, median, rng, span)
     lengths = np.minimum(lengths, slots - starts % max(slots, 1))
     size = spread[starts // max(slots, 1)] * _sizes(values, spread, starts // max(slots, 1), rng)
     at = _spans(starts, lengths)
@@ -140,7 +145,7 @@ def inject(
     marked[at] = np.repeat(run_kinds, lengths)
     faulty, kind = dirty.reshape(channels, slots).T.copy(), marked.reshape(channels, slots).T.copy()
     kind[np.isnan(faulty) & (kind > 0)] = KINDS.index("hole")
-    starts, lengths, _ = _place_runs(slots, outage_rate, {"outage": 1.0}, min(median, MEDIAN_LENGTH), rng)
+    starts, lengths, _ = _place_runs(slots, outage_rate, {"outage": 1.0}, min(median, MEDIAN_LENGTH), rng, span)
     if "settling" in shares:
         _leave_stale(values, faulty, kind, starts, starts + lengths, rng)
     out = _spans(starts, lengths)
