@@ -1,7 +1,7 @@
 """Repairs as columns: what the engine produces and every writer consumes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -78,6 +78,7 @@ class Shadow:
 
     error: NDArray[np.float64]
     hold_error: NDArray[np.float64]
+    series: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))  # each one's row in its State
 
 
 @dataclass(frozen=True, slots=True)

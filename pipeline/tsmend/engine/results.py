@@ -72,4 +72,5 @@ def _columns(points: Records, chosen: Rows, sensors: Sequence[str], labels: Sequ
 def _shadow(points: Records) -> Shadow:
     points = points[np.isfinite(points["value"] + points["start"])]
     errors = changes(points["kind"], np.stack([points["value"], points["start"]]), points["raw"])
-    return Shadow(*np.abs(errors) / points["unit"])
+    error, hold_error = np.abs(errors) / points["unit"]
+    return Shadow(error, hold_error, points["row"])
