@@ -9,6 +9,7 @@ from tsmend.options import Detect
 from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import NO_MAPPING, NO_RULES, MappingFlags, RuleFlags
 
+_REVIEW = Parameter(group=Group("Review and drift", sort_key=0))
 _IMR = Parameter(group=Group("IMR", sort_key=3))
 
 
@@ -19,6 +20,8 @@ def repair(
     out: Path,
     model: Path | None = None,
     method: Literal["hold", "linear", "imr"] | None = None,
+    events: Annotated[Path | None, _REVIEW] = None,
+    reviewed: Annotated[Path | None, _REVIEW] = None,
     live: Annotated[bool, Parameter(negative=())] = False,
     detect: Detect | None = None,
     max_gap: int | None = None,
@@ -44,6 +47,10 @@ def repair(
         The file that train wrote.
     method
         In place of a model, a classical repair.
+    events
+        Write a table with a row for each run of faulty, suspect or missing points.
+    reviewed
+        That table, with accept or reject in its verdict column, and any rows that you added.
     live
         Repair from the past alone, as the output topic does. By default values are final.
     detect
@@ -61,15 +68,16 @@ def repair(
     imr_clip
         Keep each of IMR's repairs near its neighbours, as is the default.
     """
+    from tsmend.api.job import Job, Outputs, run
     from tsmend.api.methods import way_of
-    from tsmend.api.repairing import repair_to_file
-    from tsmend.tables.writing.output import check_writable
 
-    check_writable(out, [model] if model else [])
     settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "device": device}
     imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
     chosen = {name: value for name, value in (settings | imr).items() if value is not None}
-    way = way_of(model, method, live, declared.read(), chosen)
-    with notice_of_compiling():
-        account = repair_to_file(file, way, mapping.overrides(), out)
-    print(*account, f"wrote {out}", sep="\n")
+    job = Job(file, way_of(model, method, live, declared.read(), chosen), mapping.overrides(), reviewed)
+    outputs = Outputs(out, events)
+    outputs.check(job, [model] if model else [])
+    with notice_of_compiling(), run(job, traced=events is not None) as outcome:
+        outcome.write(outputs)
+        account = outcome.account()
+    print(*account, *(f"wrote {path}" for path in outputs.paths), sep="\n")

@@ -24,7 +24,7 @@ def series_in(batch: TableChunk, parser: Parser) -> Iterator[tuple[str, int]]:
 
 
 def describe_unknown(series: set[tuple[str, int]], model: "Model", parser: Parser) -> Iterator[str]:
-    trained, channels = model.profiles["scale"]["source"] == TRAINED, [*model.channels, *(parser.new_labels or ())]
+    trained, channels = model.profiles["scale"]["source"] == TRAINED, parser.channels
     unknown = sorted(
         "/".join(filter(None, (sensor, channels[c])))
         for sensor, c in series

@@ -1,6 +1,6 @@
 """The two ways to repair a table: with a model, batch by batch, or with a classical method, all at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ from tsmend.api.models import PathLike, load, mapping_of
 from tsmend.api.settings import repair_options
 from tsmend.errors import SettingError
 from tsmend.options import RepairOptions
-from tsmend.repairs import Result
+from tsmend.selection import Step
 from tsmend.series.rules import ALL, Rules, for_channels, may_replace, rule_for
 from tsmend.tables.history import in_batches, whole
 from tsmend.tables.mapping import Mapping, flag_name
@@ -37,17 +37,22 @@ class ByModel:
     def audited(self) -> bool:
         return self.options.revise and may_replace((*self.model.rules, *self.rules), self.options.detect)
 
-    def results(self, parser: Parser) -> Iterator[tuple[TableChunk, Result]]:
-        from tsmend.api.coverage import describe_unknown, series_in
+    def stepper(self, parser: Parser) -> Step:
         from tsmend.engine.engine import Engine
 
         engine = Engine(
             self.model, self.options, for_channels(self.rules, self.model.channels, open_ended=parser.mapping.is_long)
         )
-        state, series = engine.new_state(), set[tuple[str, int]]()
+        state = engine.new_state()
+        return lambda readings: engine.step([(state, readings)])[0]
+
+    def batches(self, parser: Parser) -> Iterator[TableChunk]:
+        from tsmend.api.coverage import describe_unknown, series_in
+
+        series = set[tuple[str, int]]()
         for batch in in_batches(parser):
             series.update(series_in(batch, parser))
-            yield batch, engine.step([(state, batch.readings)])[0]
+            yield batch
         parser.columns.notes.extend(describe_unknown(series, self.model, parser))
 
 
@@ -63,13 +68,16 @@ class Classically:
     def period(self) -> int | None:
         return rule_for(self.rules, None, ALL).period_length or None
 
-    def results(self, parser: Parser) -> Iterator[tuple[TableChunk, Result]]:
+    def stepper(self, parser: Parser) -> Step:
         from tsmend.api.classical import repair_classically
 
         mapping, say = parser.mapping, parser.columns.notes.append
-        rules, batch = for_channels(self.rules, mapping.channels), whole(parser)
+        rules = for_channels(self.rules, mapping.channels)
         settings: dict[str, Any] = self.settings | {"rules": rules, "timezone": mapping.timezone, "found": say}
-        yield batch, repair_classically(batch.readings, mapping.channels, self.method, **settings)
+        return lambda readings: repair_classically(readings, mapping.channels, self.method, **settings)
+
+    def batches(self, parser: Parser) -> Iterable[TableChunk]:
+        return [whole(parser)]
 
 
 Way = ByModel | Classically

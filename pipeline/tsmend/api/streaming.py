@@ -9,18 +9,16 @@ from tsmend.api.frames import is_pandas, like
 from tsmend.api.models import PathLike, load, mapping_of
 from tsmend.api.settings import REPAIR_SETTINGS, declared_rules, repair_options, split
 from tsmend.durations import Duration
-from tsmend.repairs import Method
 from tsmend.series.rules import ALL, GivenRules, for_channels, rule_for
 from tsmend.tables.history import open_parser, whole
 from tsmend.tables.opening.sources import Source, frame_of_array
 from tsmend.tables.writing.gaps import TextAges
-from tsmend.tables.writing.mending import REASON_NAMES, Mender
-from tsmend.tables.writing.patches import frame_of, live_patches
+from tsmend.tables.writing.mending import Mender
+from tsmend.tables.writing.patches import METHOD_NAMES, REASON_NAMES, frame_of, live_patches, named
 
 if TYPE_CHECKING:
     from tsmend.model import Model
 
-_METHOD_NAMES = {method.value: method.name.lower() for method in Method}
 _REVISED = pl.Schema(
     [("sensor", pl.String()), ("time", pl.Datetime("us", "UTC")), ("channel", pl.String())]
     + [(name, pl.Float64()) for name in ("raw", "value", "low", "high")]
@@ -80,9 +78,8 @@ class Repairer:
 
     def _named(self, revisions: pl.DataFrame) -> pl.DataFrame:
         channels = dict(enumerate([*self.model.channels, *self._new_labels]))
-        names = {"channel": channels, "reason": REASON_NAMES, "method": _METHOD_NAMES}
-        named = (pl.col(name).replace_strict(words, return_dtype=pl.String) for name, words in names.items())
-        return revisions.with_columns(named).cast(_REVISED)
+        names = {"channel": channels, "reason": REASON_NAMES, "method": METHOD_NAMES}
+        return revisions.with_columns(map(named, names, names.values())).cast(_REVISED)
 
     @staticmethod
     def _as_given(readings: Source, frame: pl.DataFrame) -> Any:

@@ -60,9 +60,15 @@ class Parser:
         self._two_meanings: list[pl.DataFrame] = []
         self._delays = pl.DataFrame(schema={"row": pl.Int64, "delay": pl.Int64})
 
+    @property
+    def channels(self) -> list[str]:
+        """The mapping's, then the new labels met so far. A point's `channel` counts through these."""
+        return [*self.mapping.channels, *(self.new_labels or ())]
+
     def parsed(self) -> Iterator[pl.DataFrame]:
         """One pass over the table. Once it has ended, `unfolded` can correct the times that it gave."""
         found = back = forth = 0
+        self._two_meanings = []
         for chunk in self.table.chunks():
             found += len(frame := self._parse(chunk))
             steps = np.diff(frame["time"].to_numpy())

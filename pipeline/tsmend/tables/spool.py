@@ -1,6 +1,6 @@
 """Frames kept on disk, so that a file of any length is worked on in the same memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -10,6 +10,7 @@ import polars as pl
 from tsmend.atomic import writing_to
 
 _QUERY_MEMORY = "400MB"
+_GROUPED_ROWS = 250_000
 
 
 class Spool:
@@ -56,3 +57,16 @@ class Spool:
     def _new_part(self) -> Path:
         self._parts.append(Path(self._folder.name, f"{len(self._parts)}.parquet"))
         return self._parts[-1]
+
+
+def in_whole_groups(rows: pl.LazyFrame, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Rows that are sorted by `keys`, in frames that are cut only where those change."""
+    held: list[pl.DataFrame] = []
+    for frame in filter(len, rows.collect_batches(chunk_size=_GROUPED_ROWS, lazy=True)):
+        last = frame.select(pl.all_horizontal(pl.col(key) == pl.col(key).last() for key in keys)).to_series()
+        if cut := last.arg_max():
+            yield pl.concat([*held, frame[:cut]], rechunk=True)
+            held = []
+        held.append(frame[cut:])
+    if held:
+        yield pl.concat(held, rechunk=True)

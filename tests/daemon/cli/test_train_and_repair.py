@@ -49,7 +49,7 @@ def test_a_model_remembers_what_train_was_told(history, tmp_path, capsys):
     assert run("repair", history, "--model", model, "--out", out, "--detect", "off") == 0
     assert "points repaired: 2 (2 flagged)" in capsys.readouterr().out
     before, after = history.read_text().splitlines(), out.read_text().splitlines()
-    changed = [row for row, (old, new) in enumerate(zip(before, after, strict=True)) if new != f"{old};;;;"]
+    changed = [row for row, (old, new) in enumerate(zip(before, after, strict=True)) if new != f"{old};;;;;"]
     assert changed == [0, 1001, 1101]
     assert 10 < float(after[1101].split(";")[2].replace(",", ".")) < 30
 

@@ -1,4 +1,4 @@
-"""The repaired table: the input's rows, order and columns, with rows for gaps and four more columns a channel."""
+"""The repaired table: the input's rows, order and columns, with rows for gaps and five more columns a channel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from tsmend.readings import AS_BOOLEAN, AS_NUMBER
-from tsmend.repairs import Reason
 from tsmend.tables.cells.numbers import read_numbers, write_numbers
 from tsmend.tables.cells.states import read_states, write_states
 from tsmend.tables.cells.text import escaped, is_text
@@ -18,9 +17,7 @@ from tsmend.tables.parsing import Parser
 from tsmend.tables.roles.columns import ADDED, Values
 from tsmend.tables.table import DOCUMENT, FILE, LINE, ROW
 from tsmend.tables.writing.gaps import gap_rows
-from tsmend.tables.writing.patches import SUSPECT
-
-REASON_NAMES = {reason.value: reason.name.lower() for reason in Reason} | {SUSPECT: "suspect"}
+from tsmend.tables.writing.patches import METHOD_NAMES, REASON_NAMES, named
 
 
 @dataclass(frozen=True)
@@ -129,15 +126,15 @@ class Mender:
             words = self.parser.boolean_words(cells.name) if AS_BOOLEAN in spellings else None
             return write_states(numbers, repairs["spelling"], words).fill_null(text) if any(spellings) else text
 
-        repairs = patches.filter(pl.col("reason") != SUSPECT)
+        repairs = patches.drop_nulls("method")
         spellings = set(repairs["spelling"].unique())
         places, bounds = repairs["place"], cells.dtype if cells.dtype in (pl.String, pl.Float32) else pl.Float64()
-        reasons = patches["reason"].replace_strict(REASON_NAMES, return_dtype=pl.String).cast(pl.String)
         added = (
             spread(self._as_text(cells[places].to_frame()).to_series(), places),
-            spread(reasons, patches["place"]),
+            spread(patches.select(named("reason", REASON_NAMES)).to_series(), patches["place"]),
             spread(written(repairs["low"], bounds), places),
             spread(written(repairs["high"], bounds), places),
+            spread(repairs.select(named("method", METHOD_NAMES)).to_series(), places),
         )
         mended = cells.clone().scatter(places, written(repairs["value"], cells.dtype))
         return [mended, *map(pl.Series.alias, added, self._added(cells.name))]

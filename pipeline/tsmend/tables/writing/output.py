@@ -21,10 +21,10 @@ from tsmend.tables.table import DOCUMENT, Dialect
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _EXACT_INTEGER = 1_048_575, 16_384, 32_767, 2**53
 
 
-def check_place(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_place(path: Path, inputs: Iterable[Path] = (), flag: str = "--out") -> None:
     """Refuses, before any work is done, a path that cannot be written or that is one of the inputs."""
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise SettingError(f"--out {path} would overwrite an input")
+        raise SettingError(f"{flag} {path} would overwrite an input")
     if path.exists() and not path.is_file():
         raise SettingError(f"cannot write {path}: it is not a plain file")
     try:
@@ -33,14 +33,14 @@ def check_place(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise SettingError(f"cannot write {path}: {error.strerror}") from None
 
 
-def check_writable(path: Path, inputs: Iterable[Path] = ()) -> Format:
+def check_writable(path: Path, inputs: Iterable[Path] = (), flag: str = "--out") -> Format:
     """As `check_place`, for a table."""
     kind = format_of(path)
     if kind is None or kind is Format.NPZ:
         raise SettingError(f"cannot write {path}: end its name in .csv, .tsv, .parquet, .jsonl or .xlsx")
     if kind is Format.EXCEL:
         require("xlsxwriter")
-    check_place(path, inputs)
+    check_place(path, inputs, flag)
     return kind
 
 

@@ -1,50 +1,62 @@
 """Repairs, gathered on disk as they come and handed back in the order of the file's rows.
 
-A patch has the `row` that it changes, or with `gap` the row that ends its gap; then `time`, `channel`, `value`, `low`,
-`high`, `reason` and `spelling`; and what `TextAges` adds. A label that the model lacks has the parser's number for it
-as its `channel`.
+A patch has the `row` that it changes, or with `gap` the row that ends its gap; then `sensor`, `time`, `channel`,
+`value`, `low`, `high`, `reason`, `method` and `spelling`; `peers`, a number from `Patches.peers`; and what `TextAges`
+adds. A patch with no `method` leaves its value as it is. A label that the model lacks has the parser's number for it as
+its `channel`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from tsmend.repairs import Method, Points, Reason, Result
-from tsmend.tables.cells.times import NO_TIME
 from tsmend.tables.parsing import TableChunk
 from tsmend.tables.spool import Spool
 from tsmend.tables.writing.gaps import TextAges
 
 SUSPECT = 254
-"""In place of a reason: the value stays as it is."""
+"""In place of a reason: the value is not trusted, and was not replaced."""
 _PASSED = 253  # a patch only if an audit revises it
+
+REASON_NAMES = {reason.value: reason.name.lower() for reason in Reason} | {SUSPECT: "suspect"}
+METHOD_NAMES = {method.value: method.name.lower() for method in Method}
+
+Peers = tuple[tuple[str, str], ...]
 
 _HELD_POINTS = 200_000
 _NUMBERS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
 _REVISED = ", ".join(
     f"CASE WHEN final.method IS NULL THEN live.{name} ELSE final.{name} END AS {name}"
-    for name in ("value", "low", "high", "reason", "spelling")
+    for name in ("value", "low", "high", "reason", "method", "spelling", "peers")
 )
 _UPSERT = f"""
-    SELECT live.* EXCLUDE (sensor, raw, method) REPLACE ({_REVISED})
+    SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED})
     FROM live LEFT JOIN (
         SELECT * FROM revisions
         QUALIFY row_number() OVER (PARTITION BY sensor, time, channel ORDER BY turn DESC) = 1
     ) AS final
     ON final.sensor = live.sensor AND final.time = live.time AND final.channel = live.channel
+    AND CASE
+        WHEN live.reason IN ({_PASSED}, {Reason.DRIFT.value})
+        THEN final.reason = {Reason.DETECTED.value} AND abs(final.raw - live.raw) <= 1e-12 * abs(live.raw)
+        ELSE live.reason != {SUSPECT}
+    END
     WHERE final.method IS DISTINCT FROM {Method.RESTORED.value}
-    AND (live.reason != {_PASSED} OR (final.reason = {Reason.DETECTED.value} AND final.raw = live.raw))
+    AND (live.reason != {_PASSED} OR final.method IS NOT NULL)
     ORDER BY live.row
 """
 
 
 class Patches:
     def __init__(self, live: Spool, revisions: Spool, settled: Spool) -> None:
-        self._live, self._revisions, self._settled = live, revisions, settled
+        self.settled = settled  # empty until `settle`
+        self.peers: dict[Peers, int] = {(): 0}
+        self._live, self._revisions = live, revisions
         self._held_live: list[pl.DataFrame] = []
         self._held_revisions: list[pl.DataFrame] = []
         self._turns, self._ages = 0, TextAges()
@@ -53,16 +65,24 @@ class Patches:
         """In an `audited` stream a later revision may be of a point that passed."""
         if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS:
             self._flush()
-        self._held_live.append(live_patches(batch, result, self._ages))
+        self._held_live.append(self._with_peers(live_patches(batch, result, self._ages), result.repairs, result.fills))
         if audited:
             self._held_live.append(_passed(batch, result))
-        self._held_revisions.append(_spelt(batch, result.revisions))
+        self._held_revisions.append(self._with_peers(_spelt(batch, result.revisions), result.revisions))
 
     def settle(self) -> pl.LazyFrame:
         """Every patch by `row`, with its last revision applied."""
         self._flush()
-        self._settled.fill(_UPSERT, live=self._live, revisions=self._revisions)
-        return self._settled.scan()
+        self.settled.fill(_UPSERT, live=self._live, revisions=self._revisions)
+        return self.settled.scan()
+
+    def _with_peers(self, patches: pl.DataFrame, *parts: Points) -> pl.DataFrame:
+        """The patches start with those of `parts`."""
+        numbers = np.zeros(len(patches), np.int32)
+        if any(points.peers for points in parts):
+            each = chain.from_iterable(points.peers or repeat((), len(points)) for points in parts)
+            numbers[: sum(map(len, parts))] = [self.peers.setdefault(peers, len(self.peers)) for peers in each]
+        return patches.with_columns(peers=numbers)
 
     def _flush(self) -> None:
         revisions = pl.concat(self._held_revisions).with_row_index("turn", self._turns)
@@ -77,11 +97,23 @@ def gathered_patches() -> Iterator[Patches]:
         yield Patches(live, revisions, settled)
 
 
+def named(column: str, names: Mapping[int, str]) -> pl.Expr:
+    return pl.col(column).replace_strict(names, return_dtype=pl.String).cast(pl.String)
+
+
 def live_patches(batch: TableChunk, result: Result, ages: TextAges) -> pl.DataFrame:
-    parts = (result.repairs, result.fills, _suspects(result.suspects))
-    rows = np.concatenate([batch.rows[points.reading, points.channel] for points in parts])
-    gaps = np.repeat([False, True, False], list(map(len, parts)))
-    return ages.dated(_spelt(batch, *parts).hstack([pl.Series("row", rows), pl.Series("gap", gaps)]), batch.parsed)
+    """Those of the repairs, then the fills, then the other suspects. A suspect's drift may have been corrected."""
+    repairs, fills = result.repairs, result.fills
+    rows = np.concatenate([batch.rows[points.reading, points.channel] for points in (repairs, fills)])
+    gaps, doubted = np.arange(len(rows)) >= len(repairs), np.zeros(len(rows), np.bool_)
+    doubted[~gaps] = result.suspects[repairs.reading, repairs.channel]
+    patches = _spelt(batch, repairs, fills).with_columns(row=rows, gap=gaps)
+    if result.suspects.any():
+        suspects = points_of(batch, _unrepaired(result.suspects, result)).with_columns(gap=False)
+        patches = pl.concat([patches, suspects], how="diagonal")
+        doubted = np.append(doubted, np.ones(len(suspects), np.bool_))
+    reason = pl.when(pl.Series(doubted)).then(pl.lit(SUSPECT, pl.UInt8)).otherwise("reason")
+    return ages.dated(patches.with_columns(reason=reason), batch.parsed)
 
 
 def _spelt(batch: TableChunk, *parts: Points) -> pl.DataFrame:
@@ -90,14 +122,23 @@ def _spelt(batch: TableChunk, *parts: Points) -> pl.DataFrame:
 
 
 def _passed(batch: TableChunk, result: Result) -> pl.DataFrame:
-    readings, passed = batch.readings, np.isfinite(batch.readings.values) & ~result.suspects
-    passed[result.repairs.reading, result.repairs.channel] = False
-    reading, channel = np.nonzero(passed)
+    passed = _unrepaired(np.isfinite(batch.readings.values) & ~result.suspects, result)
+    return points_of(batch, passed).with_columns(reason=pl.lit(_PASSED, pl.UInt8), gap=False)
+
+
+def _unrepaired(chosen: NDArray[np.bool_], result: Result) -> NDArray[np.bool_]:
+    chosen = chosen.copy()
+    chosen[result.repairs.reading, result.repairs.channel] = False
+    return chosen
+
+
+def points_of(batch: TableChunk, chosen: NDArray[np.bool_]) -> pl.DataFrame:
+    """The `sensor`, `time`, `channel`, `raw` value and `row` of some of a batch's points, reading by reading."""
+    readings, (reading, channel) = batch.readings, np.nonzero(chosen)
     sensor = pl.Series(readings.sensors, dtype=pl.String).gather(reading)
     labels = None if readings.labels is None else list(map(readings.labels.__getitem__, reading.tolist()))
     points = {"sensor": sensor, "time": readings.times[reading], "channel": _numbered(batch, channel, labels)}
-    frame = pl.DataFrame(points | {"raw": readings.values[passed], "row": batch.rows[passed]})
-    return frame.with_columns(reason=pl.lit(_PASSED, pl.UInt8), gap=False)
+    return pl.DataFrame(points | {"raw": readings.values[chosen], "row": batch.rows[chosen]})
 
 
 def _numbered(
@@ -112,11 +153,3 @@ def frame_of(batch: TableChunk, *parts: Points) -> pl.DataFrame:
     numbers = {name: np.concatenate([getattr(points, name) for points in parts]) for name in _NUMBERS}
     numbers["channel"] = np.concatenate([_numbered(batch, points.channel, points.label) for points in parts])
     return pl.DataFrame([sensors, *(pl.Series(name, numbers[name], nan_to_null=True) for name in _NUMBERS)])
-
-
-def _suspects(suspects: NDArray[np.bool_]) -> Points:
-    """They are at no time, so that no revision can change them."""
-    reading, channel = np.nonzero(suspects)
-    nan, codes = np.full(len(reading), np.nan), np.full(len(reading), SUSPECT, np.uint8)
-    times = np.full(len(reading), NO_TIME)
-    return Points(reading, [""] * len(reading), times, channel.astype(np.int32), nan, nan, nan, nan, codes, codes)

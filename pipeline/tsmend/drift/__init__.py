@@ -1,0 +1,1 @@
+"""Takes drift out of readings, by the offsets that references show."""

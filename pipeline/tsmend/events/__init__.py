@@ -1,0 +1,1 @@
+"""What happened to each series, as a table of events, and a person's verdicts on them."""

@@ -1,0 +1,1 @@
+"""The page of plots on a repair, and the plot of one series."""
