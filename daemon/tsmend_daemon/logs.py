@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tsmend.printable import printable
+
 BURST = 20
 WINDOW = 60.0
 _LONGEST = 4000
@@ -57,11 +59,6 @@ class Lines(logging.Formatter):
             return json.dumps(head | fields, default=str)
         pairs = (f"{name}={json.dumps(value, default=str, ensure_ascii=False)}" for name, value in fields.items())
         return printable(" ".join([moment, record.levelname, message, *pairs]))
-
-
-def printable(text: str) -> str:
-    """Escapes line breaks and control characters, so that a sensor's name cannot forge a line."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def start_logging(style: str = "plain", level: str = "info") -> None:

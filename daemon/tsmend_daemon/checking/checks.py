@@ -1,8 +1,11 @@
 """The checks, quickest first: warming the model may mean compiling it."""
 
+import math
 import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import median
 
 from tsmend.durations import format_duration
 from tsmend.errors import SettingError
@@ -10,6 +13,9 @@ from tsmend.model import Model
 from tsmend_daemon.checking.cluster import judge_topics, judge_transactions
 from tsmend_daemon.checking.finding import Finding
 from tsmend_daemon.checking.messages import judge_messages
+from tsmend_daemon.checking.outcome import judge_outcome
+from tsmend_daemon.checking.preview import preview, reported_series
+from tsmend_daemon.codecs.messages import Decoded, Record
 from tsmend_daemon.serving.loading import Loaded
 from tsmend_daemon.serving.topics import survey, topic_names
 from tsmend_daemon.settings import ServeSettings
@@ -17,6 +23,8 @@ from tsmend_daemon.transfer.receiving import reading
 
 _SAMPLE = 2000
 _LEAST_A_PARTITION = 10
+_READINGS_A_SERIES = 40
+_LARGEST_SAMPLE = 200_000
 
 
 async def run_checks(settings: ServeSettings, report: Callable[[Finding], None]) -> None:
@@ -33,14 +41,48 @@ async def run_checks(settings: ServeSettings, report: Callable[[Finding], None])
         if settings.delivery == "exactly-once":
             report(await judge_transactions(reader.client, settings))
         partitions = topics[settings.input_topic].partitions
-        newest = await reader.newest(max(_SAMPLE // partitions, _LEAST_A_PARTITION))
+        newest = await reader.newest(count := max(_SAMPLE // partitions, _LEAST_A_PARTITION))
     loaded = Loaded.load(settings)
     report(Finding("device", loaded.engine.device))
     for finding in judge_topics(topics, settings, loaded.engine.horizon):
         report(finding)
-    decoded = [loaded.codec.decode(newest.get(number, []), partitions, wait=True) for number in range(partitions)]
+    decoded = _decode(newest, partitions, loaded)
     for finding in judge_messages(decoded, model, loaded.rules):
         report(finding)
+    if any(len(each.readings) for each in decoded):
+        sample = await _deepened(decoded, count, loaded, settings)
+        for finding in _judge_sample(sample, decoded, loaded):
+            report(finding)
+
+
+def _decode(records: dict[int, list[Record]], partitions: int, loaded: Loaded) -> list[Decoded]:
+    return [loaded.codec.decode(records.get(number, []), partitions, wait=True) for number in range(partitions)]
+
+
+async def _deepened(
+    newest: Sequence[Decoded], count: int, loaded: Loaded, settings: ServeSettings
+) -> list[Sequence[Record]]:
+    """Reads further back than `count` offsets, until most series have enough readings to show their kind and period."""
+    decoded, partitions = newest, len(newest)
+    while any(len(each.records) > count // 4 for each in decoded):  # transactions' markers take offsets too
+        if (deeper := min(count * _shortfall(decoded, loaded.model.channels), _LARGEST_SAMPLE // partitions)) <= count:
+            break
+        async with reading(settings.input_topic, settings) as reader:
+            decoded = _decode(await reader.newest(count := deeper), partitions, loaded)
+    return [each.records for each in decoded]
+
+
+def _shortfall(decoded: Sequence[Decoded], channels: Sequence[str]) -> int:
+    """How many times larger the sample should be."""
+    points = Counter(series for each in decoded for series in reported_series(each.readings, channels))
+    return math.ceil(_READINGS_A_SERIES / median(points.values() or [1]))
+
+
+def _judge_sample(sample: Sequence[Sequence[Record]], newest: Sequence[Decoded], loaded: Loaded) -> Iterator[Finding]:
+    found = preview(loaded, sample)
+    offsets = {(number, record.offset) for number, each in enumerate(newest) for record in each.records}
+    refused = {(number, each.records[at].offset) for number, each in enumerate(newest) for at, *_ in each.rejections}
+    return judge_outcome(found, len(refused | (found.rejected & offsets)), len(offsets))
 
 
 def _judge_folder(folder: Path) -> Finding:

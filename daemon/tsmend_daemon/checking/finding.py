@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tsmend_daemon.logs import printable
+from tsmend.printable import printable
 
 
 class Finding(NamedTuple):

@@ -10,6 +10,7 @@ from tsmend.model import Model
 from tsmend.readings import Mark, Readings
 from tsmend.series.rules import Rules, apply_rules, rule_for
 from tsmend_daemon.checking.finding import Finding
+from tsmend_daemon.checking.preview import reported_series
 from tsmend_daemon.codecs.messages import Decoded
 
 
@@ -52,12 +53,7 @@ def _routing(partitions: Sequence[Decoded], homes: Counter[str]) -> Iterator[str
 
 def _series(matched: Sequence[Decoded], model: Model) -> str:
     """A series that the model does not know is no fault: it learns its profile from the stream."""
-    series: set[tuple[str, str]] = set()
-    for readings in (decoded.readings for decoded in matched):
-        labels = readings.labels or [None] * len(readings)
-        for row, column in np.argwhere(readings.marks != Mark.ABSENT).tolist():
-            label = labels[row]
-            series.add((readings.sensors[row], model.channels[column] if label is None else label))
+    series = {one for decoded in matched for one in reported_series(decoded.readings, model.channels)}
     new = sorted(one for one in series if one[0] not in model.trained_sensors or one[1] not in model.channels)
     if not new:
         return f"the model knows all {len(series):,}"

@@ -8,7 +8,10 @@ from tsmend_daemon.settings import ServeSettings
 
 @takes_settings(ServeSettings)
 def check(*, settings: ServeSettings) -> None:
-    """Try the model, the broker, the topics and the newest messages with the settings of serve. Writes nothing."""
+    """Try the model, the broker, the topics and the newest messages with the settings of serve. Writes nothing.
+
+    It runs those messages through the engine, and fails if most would be repaired, marked, filled or rejected.
+    """
     from tsmend_daemon.checking.checks import run_checks
     from tsmend_daemon.cli.compiling import notice_of_compiling
 

@@ -1,9 +1,11 @@
+import math
+
 import pytest
 
-from tests.support.models import small_model_path
+from tests.support.models import CHANNELS, small_model_path, synthetic
 from tests.support.monitoring import flags
 from tests.support.serving import Pipeline, Sent
-from tests.support.streams import reading
+from tests.support.streams import START, reading
 from tsmend_daemon.cli.main import EXIT_CONFIG, main
 
 HEALTHY = [reading(f"s{sensor}", slot, sensor) for slot in range(20) for sensor in range(4)]
@@ -103,6 +105,75 @@ def test_it_fails_until_the_mapping_matches(pipeline, check, monkeypatch):
 def test_only_the_newest_messages_count(pipeline, check):
     pipeline.send([Sent(0, b"s0", b"an old format")] * 100 + [reading("s0", slot) for slot in range(500)])
     assert check(pipeline)[:2] == (0, [])
+
+
+def wave(sensor, slots, partition=0, **fields):
+    """What the model was trained on."""
+    rows = synthetic(1, max(slots) + 1).values.tolist()
+    return [reading(sensor, slot, partition, **dict(zip(CHANNELS, rows[slot], strict=True)) | fields) for slot in slots]
+
+
+def test_it_says_what_would_happen_to_the_sample(pipeline, check):
+    faulty = [*wave("s0", range(50)), *wave("s0", range(60, 80), a_flag=True), *wave("s0", range(80, 110))]
+    doubted = [*wave("s1", range(88), 1), *wave("s1", range(88, 100), 1, b_flag=7)]
+    counted = [Sent(2, b"m", b'{"time":%d,"c":%d}' % (START + 60 * slot, slot**2)) for slot in range(100)]
+    pipeline.send([*faulty, *doubted, *counted, *[Sent(3, b"s0", b"{torn")] * 20])
+    status, _, report = check(pipeline, detect="off")
+    assert status == 0
+    for line in (
+        "6 × analog, every 5 min",
+        "1 × counter, every 1 min",
+        "2.9% of 700 points would be repaired, the most in a of sensor 's0'",
+        "1.7% of 700 points would be marked as suspect, the most in b of sensor 's1'",
+        "4.1% of 730 output points would be fills",
+        "6.2% of 320 messages would be rejected",
+    ):
+        assert line in report
+
+
+@pytest.mark.parametrize(
+    ("messages", "rule", "cause"),
+    [
+        (wave("s0", range(100), flag=True), "", "100% of 300 points would be repaired"),
+        (wave("s0", range(100), flag=192), "", "100% of 300 points would be marked"),
+        (wave("s0", range(100)), 'period = "1min"', "output points would be fills"),
+        ([*wave("s0", range(10)), *[Sent(0, b"s0", b"{torn")] * 190], "", "95% of 200 messages would be rejected"),
+    ],
+)
+def test_an_absurd_outcome_fails(pipeline, check, tmp_path, messages, rule, cause):
+    pipeline.send(messages)
+    (rules := tmp_path / "rules.toml").write_text(f'[[series]]\nsensor = "*"\n{rule or "keep_nulls = false"}')
+    status, _, report = check(pipeline, rules=rules)
+    assert status == EXIT_CONFIG
+    assert cause in report.splitlines()[-1]
+
+
+def test_a_short_sample_only_gets_a_warning(pipeline, check):
+    pipeline.send(wave("s0", range(20), flag=True))
+    status, warnings, _ = check(pipeline)
+    assert status == 0
+    assert "100% of 60 points would be repaired" in warnings[-1]
+
+
+def test_one_outage_and_a_cold_start_in_another_range_are_not_absurd(pipeline, check):
+    outage = [one for sensor in range(4) for one in wave(f"s{sensor}", [*range(10), *range(100, 110)], sensor)]
+    pipeline.send(outage)
+    status, warnings, report = check(pipeline)
+    assert (status, warnings) == (0, [])
+    assert "82% of 1,320 output points would be fills" in report
+    hot = {"a": 900, "b": 900, "c": 9000}
+    pipeline.send([reading(f"s{n}", 200 + k, n % 4, **hot) for k in range(2) for n in range(4, 200)])
+    assert check(pipeline)[:2] == (0, [])
+
+
+def test_a_wide_topic_is_read_back_until_its_series_show_their_period(pipeline, check):
+    tags = [(slot, b"t%d" % tag, tag % 4) for slot in range(30) for tag in range(500)]
+    body = b'{"time":%d,"tag":"x","value":%.2f}'
+    pipeline.send([Sent(home, key, body % (START + 7 * slot, math.sin(slot / 5))) for slot, key, home in tags])
+    pipeline.send([reading("s0", 0, tag=tag, value=50) for tag in CHANNELS])
+    status, warnings, report = check(pipeline, channel_field="tag")
+    assert (status, warnings) == (0, [])
+    assert "500 × analog, every 7 s" in report
 
 
 def test_short_retention_gets_a_warning(kafka, tmp_path, check):
