@@ -5,6 +5,7 @@ import re
 import shlex
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
 from typing import get_args
@@ -13,8 +14,9 @@ import fastavro
 import pytest
 from cyclopts import App
 
-from tests.support.models import CHANNELS, small_model_path, synthetic
+from tests.support.models import small_model_path, synthetic
 from tests.support.registry import schema_registry
+from tests.support.streams import START
 from tests.support.wire import NOON_US, Point, bad_points, codec_for, records_of, result_for, through
 from tsmend.engine.engine import Engine
 from tsmend.model import Model
@@ -62,30 +64,99 @@ def test_the_references_examples():
     assert [json.loads(message.value) for message in (*encoded.output[:2], *encoded.revised)] == shown
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_documented_sum_counts_a_late_reading_once(order):
-    truth = synthetic(1, 40).values[:, 2].tolist()
-    sent = [
-        {"sensor": "s0", "time": f"2024-01-01T{slot // 12:02}:{slot % 12 * 5:02}:00Z", "c": value}
-        for slot, value in enumerate(truth)
-    ]
-    late = sent.pop(20)
-    sent.insert(23, late | {"time": late["time"].replace(":00Z", ":07Z"), "c": late["c"] + 30})
-    sent[30] |= {"c": 9999, "c_flag": True}
-    codec, engine = codec_for(channels=CHANNELS), Engine(Model.load(small_model_path()), RepairOptions(detect="off"))
-    decoded = codec.decode(records_of(*sent))
-    encoded = codec.encode(decoded, *engine.step([(engine.new_state(), decoded.readings)]))
+def iso(second):
+    return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")
+
+
+def flat(second, value, bad):
+    return {"sensor": "s0", "time": iso(second), "temperature": value, "flag": bad}
+
+
+def mapped(second, value, bad):
+    return {"device": {"id": 17}, "ts": second * 1000 + 123, "data": {"t": str(value)}, "q": 0 if bad else 192}
+
+
+def telegraf(second, value, bad):
+    tags = {"host": "m2", "Quality": "Bad" if bad else "Good"}
+    return {"fields": {"temperature": value}, "name": "air", "tags": tags, "timestamp": second * 10**9 + 123_456_789}
+
+
+def one_value(second, value, bad):
+    return {"sensor": "s0", "time": second, "metric": "temperature", "value": value, "flag": bad}
+
+
+MAPPED = {"sensor_field": "device.id", "time_field": ("ts",), "fields": {"temperature": "data.t"}}
+LAYOUTS = {
+    "FLAT": (flat, {}, "json", "s0"),
+    "MAPPED": (mapped, MAPPED | {"quality": "opc-da", "flag_field": "q"}, "json", "17"),
+    "TELEGRAF": (telegraf, {"quality": "opc-ua", "flag_field": "Quality"}, "telegraf", "air,m2"),
+    "ONE_VALUE": (one_value, {"channel_field": "metric", "value_field": "value"}, "json", "s0"),
+}
+TRUTH = synthetic(1, 40).values[:, 2].tolist()
+
+
+@pytest.fixture
+def recipe():
     exec(re.search(r"```python\n([^`]*)```", MESSAGES)[1], example := {})
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(example["TABLE"])
-        for topic, records in [("out", encoded.output), ("out.revised", encoded.revised)][::order]:
-            for record in records:
-                example["store"](database, CHANNELS, topic, record.value, record.headers)
-        final = json.loads(encoded.revised[-1].value)["c"]
-        assert len(encoded.output) == 41
-        assert database.execute(example["DAILY_SUMS"]).fetchall() == [
-            ("s0", "2024-01-01", "c", sum(truth) + 30 - truth[30] + final)
-        ]
+        yield example | {"database": database}
+
+
+def served(layout, detect="off", spike=0):
+    """Slot 10 never comes, slot 20 comes late and 30 higher, and slot 30 is flagged. The last may have a spike."""
+    write, mapping, form, _ = LAYOUTS[layout]
+    sent = [write(START + 300 * slot, 9999 if slot == 30 else value, slot == 30) for slot, value in enumerate(TRUTH)]
+    sent[39] = write(START + 300 * 39, TRUTH[39] + spike, False)
+    sent.insert(24, write(START + 300 * 20 + 7, TRUTH[20] + 30, False))
+    del sent[20], sent[10]
+    codec = codec_for(mapping, ("a", "b", "temperature"), format=form)
+    decoded = codec.decode(records_of(*sent, None))
+    engine = Engine(Model.load(small_model_path()), RepairOptions(detect=detect))
+    encoded = codec.encode(decoded, *engine.step([(engine.new_state(), decoded.readings)]))
+    return [("out", one) for one in encoded.output] + [("out.revised", one) for one in encoded.revised]
+
+
+def stored(recipe, layout, records, query):
+    for topic, record in records:
+        recipe["store"](recipe["database"], layout, topic, record.value, record.headers)
+    return recipe["database"].execute(recipe[query] + " ORDER BY 2").fetchall()
+
+
+def last_word(recipe, layout, records, slot):
+    paths, written = recipe[layout], [json.loads(record.value) for _, record in records if record.value]
+    at_slot = [m for m in written if int(recipe["seconds"](m[paths["time"]])) == START + 300 * slot]
+    return float(recipe["find"](at_slot[-1], paths.get("value") or paths["channels"]["temperature"]))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_recipe_keeps_each_slot_once_with_its_final_value(recipe, layout, order):
+    records = served(layout)
+    sensors, times, _, values, statuses = zip(*stored(recipe, recipe[layout], records[::order], "USABLE"), strict=True)
+    assert set(sensors) == {LAYOUTS[layout][3]}
+    assert [int(time) for time in times] == [START + 300 * slot for slot in range(40)]
+    assert {slot: status for slot, status in enumerate(statuses) if status != "good"} == {
+        10: "repaired",
+        30: "repaired",
+    }
+    expected = [*TRUTH[:10], values[10], *TRUTH[11:20], TRUTH[20] + 30, *TRUTH[21:30], values[30], *TRUTH[31:]]
+    assert list(values) == expected
+    assert (values[10], values[30]) == pytest.approx((TRUTH[10], TRUTH[30]), abs=10)
+    assert [values[10], values[30]] == [last_word(recipe, layout, records, slot) for slot in (10, 30)]
+    assert stored(recipe, recipe[layout], [], "DAILY_SUMS") == [
+        (sensors[0], "2024-01-01", "temperature", sum(expected))
+    ]
+
+
+def test_the_recipe_s_dashboard_leaves_out_a_suspect(recipe):
+    rows = stored(recipe, recipe["TELEGRAF"], served("TELEGRAF", detect="mark", spike=5000), "USABLE")
+    assert [int(time) for _, time, *_ in rows] == [START + 300 * slot for slot in range(39)]
+
+
+def test_the_recipe_does_not_store_nothing_in_silence(recipe):
+    with pytest.raises(KeyError, match="temperature"):
+        stored(recipe, recipe["FLAT"], served("TELEGRAF"), "USABLE")
 
 
 def test_every_format_has_an_example():
