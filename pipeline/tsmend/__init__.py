@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tsmend.api.evaluating import evaluate
     from tsmend.api.models import load
     from tsmend.api.repairing import repair
     from tsmend.api.streaming import Repairer
@@ -15,13 +16,14 @@ if TYPE_CHECKING:
     from tsmend.paper.segments import astgcn_samples
     from tsmend.series.rules import Rule
 
-__all__ = ["Repairer", "Rule", "TsmendError", "astgcn_samples", "load", "repair", "train"]
+__all__ = ["Repairer", "Rule", "TsmendError", "astgcn_samples", "evaluate", "load", "repair", "train"]
 
 _HOMES = {
     "Repairer": "api.streaming",
     "Rule": "series.rules",
     "TsmendError": "errors",
     "astgcn_samples": "paper.segments",
+    "evaluate": "api.evaluating",
     "load": "api.models",
     "repair": "api.repairing",
     "train": "api.training",

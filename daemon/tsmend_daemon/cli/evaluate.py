@@ -6,9 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from tsmend.atomic import atomic_path
-from tsmend.errors import SettingError
 from tsmend.options import Detect
+from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import DEFAULT_TRAINING, NO_MAPPING, NO_RULES, MappingFlags, RuleFlags, TrainFlags
 
 
@@ -26,10 +25,10 @@ def evaluate(
     declared: RuleFlags = NO_RULES,
     training: TrainFlags = DEFAULT_TRAINING,
 ) -> None:
-    """Compare repair methods on a history file.
+    """Say how well a history file can be repaired, against other methods.
 
-    It trains on the first 60%, validates on the next 20%, and injects faults into the rest. Where that part has
-    `_truth` values, it also hides them from the methods and scores against them.
+    It trains on the first 60%, validates on the next 20%, and injects short and long faults into the rest. Where
+    that part has `_truth` values, it also hides them from the methods and scores against them.
 
     Parameters
     ----------
@@ -44,49 +43,19 @@ def evaluate(
     baselines
         Also train IMR-WGAN and its baselines: five more runs, each with the same steps and minutes.
     rates
-        The shares of the test part's points that are made faulty.
+        The shares of the test part's points that get short faults.
     detect
         What a model does with a faulty value that nobody flagged.
     """
-    json = json or out.parent / f"{out.stem}.json"
-    _check_outputs(out, json, history, model)
-    if training.validation != DEFAULT_TRAINING.validation:
-        raise SettingError("evaluate always splits 60/20/20, so it takes no --validation")
     rules = declared.read()
 
     from rich.console import Console
 
-    from tsmend.api.training import ProgressLines
-    from tsmend.evaluation import experiment, report, terminal
-    from tsmend.evaluation.contenders import LIVE, paper_baselines
-    from tsmend.model import Model
+    from tsmend.api.evaluating import Evaluating, report_paths
+    from tsmend.evaluation import terminal
 
-    trained = Model.load(model) if model else None
-    models = {LIVE: trained or training, **(paper_baselines(training) if baselines else {})}
-    plan = experiment.Plan(models=models, rates=rates, seed=training.seed, detect=detect, device=training.device)
-    say = partial(print, flush=True)
-    subject = experiment.Subject.read(history, mapping.overrides(), rules, trained)
-    for note in subject.notes:
-        say(note)
-
-    def watch(name: str) -> ProgressLines:
-        say(f"training {name}")
-        return ProgressLines(partial(say, " "))
-
-    evaluation = experiment.evaluate(subject, plan, watch)
-    Console().print(*terminal.tables(evaluation))
-    page = report.as_html(evaluation, ", ".join(path.name for path in history))
-    with atomic_path(out) as html_file, atomic_path(json) as json_file:
-        html_file.write_text(page, "utf-8", "replace")
-        json_file.write_bytes(report.as_json(evaluation))
-    say(f"wrote {out} and {json}")
-
-
-def _check_outputs(out: Path, json: Path, history: list[Path], model: Path | None) -> None:
-    from tsmend.tables.opening.sources import files_of
-    from tsmend.tables.writing.output import check_place
-
-    if out.suffix.lower() not in (".html", ".htm") or out.resolve() == json.resolve():
-        raise SettingError(f"cannot write the report to {out}: end its name in .html, and give --json another")
-    for path in (out, json):
-        check_place(path, [*files_of(history), *([model] if model else [])])
+    job = Evaluating(training, mapping.overrides(), rules, rates, baselines, detect)
+    with notice_of_compiling():
+        outcome = job.run(history, model, out, json, partial(print, flush=True))
+    Console().print(*terminal.tables(outcome.evaluation))
+    print("wrote {} and {}".format(*report_paths(out, json, ())))

@@ -17,7 +17,7 @@ from tsmend.evaluation.metrics import Score, spell
 from tsmend.evaluation.plots import repair_figure
 from tsmend.evaluation.terminal import table
 from tsmend.evaluation.timeline import find_timelines
-from tsmend.evaluation.trials import Trial, injected_trial, spreads_of
+from tsmend.evaluation.trials import Holdout, Trial, injected_trial, spreads_of
 from tsmend.options import TrainOptions
 from tsmend.readings import DAY, WEEK, Mark
 from tsmend.repairers.classical import Values
@@ -48,7 +48,8 @@ def run(plot: Path, steps: int) -> None:
 
     recent = readings.take(np.flatnonzero(readings.times >= test_from - WEEK))
     series = find_timelines(recent, [CHANNEL], ())
-    trial = injected_trial(arrange(recent, [CHANNEL]), series, test_from, spreads_of(recent, series), FAULT_RATE, 0)
+    test = Holdout(arrange(recent, [CHANNEL]), series, test_from, spreads_of(recent, series))
+    trial = injected_trial(test, FAULT_RATE, seed=0)
     messages, faults = to_messages(trial.readings), np.count_nonzero(trial.kinds)
     _say(f"2. Streaming {len(messages):,} readings through an embedded broker and tsmend serve.")
     _say(f"   After a healthy week come four weeks that the model has not seen, with {faults} points made faulty.")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tsmend.engine.engine import Engine
 from tsmend.evaluation.trials import Trial
@@ -31,8 +32,12 @@ HOLD = Contender("hold", False, "The last trusted value.")
 SEASONAL = Contender("seasonal", False, "The last trusted value, moved as the mean of the past seven days moved.")
 LINEAR = Contender("linear", True, "The straight line between the trusted values on both sides.")
 IMR = Contender("IMR", True, "First order, clipped. It sees no truth: each run's first two labels are the held value.")
+JOINT = Contender("joint Kalman", False, "A Kalman filter over all sensors, on the readings that have arrived.")
+JOINT_SMOOTHER = Contender("joint smoother", True, "The same filter, smoothed with all later readings.")
 LIVE = Contender("model, live", False, "What the output topic carries.")
 FINAL = Contender("model, final", True, "What the revised topic carries once a run has ended.")
+RIVALS = (HOLD, SEASONAL, JOINT, LINEAR, IMR, JOINT_SMOOTHER)
+"""The methods that the verdict measures the model against."""
 
 
 def paper_baselines(options: TrainOptions) -> dict[Contender, TrainOptions]:
@@ -95,26 +100,43 @@ class ModelValues(NamedTuple):
     final: Values
 
 
-def with_model(engine: Engine, readings: Readings) -> ModelValues:
-    state = engine.new_state()
-    live, low, high = (readings.values.copy() for _ in range(3))
-    revisions = []
+class Estimates(NamedTuple):
+    value: Values
+    low: Values
+    high: Values
+
+
+class Repaired(NamedTuple):
+    live: Estimates
+    final: Estimates
+    suspects: NDArray[np.bool_]
+
+    @property
+    def values(self) -> ModelValues:
+        return ModelValues(*self.live, self.final.value)
+
+
+def with_model(engine: Engine, readings: Readings) -> Repaired:
+    state, live = engine.new_state(), np.stack([readings.values] * len(Estimates._fields))
+    revisions, suspects = [], []
     for start in range(0, len(readings), _BATCH):
         (result,) = engine.step([(state, readings.take(slice(start, start + _BATCH)))])
         points = result.repairs
-        cells = start + points.reading, points.channel
-        live[cells], low[cells], high[cells] = points.value, points.low, points.high
+        live[:, start + points.reading, points.channel] = points.value, points.low, points.high
         revisions.append(result.revisions)
-    return ModelValues(live, low, high, _upsert(live, readings, revisions))
+        suspects.append(result.suspects)
+    return Repaired(Estimates(*live), Estimates(*_upsert(live, readings, revisions)), np.concatenate(suspects))
 
 
 def _upsert(live: Values, readings: Readings, revisions: list[Points]) -> Values:
     def keys(sensors: Sequence[str], times: np.ndarray) -> pl.DataFrame:
         return pl.DataFrame({"sensor": pl.Series(sensors, dtype=pl.String), "time": times})
 
-    revised = pl.concat(keys(p.sensor, p.time).with_columns(channel=p.channel, value=p.value) for p in revisions)
+    revised = pl.concat(
+        keys(p.sensor, p.time).with_columns(channel=p.channel, value=p.value, low=p.low, high=p.high) for p in revisions
+    )
     rows = keys(readings.sensors, readings.times).with_row_index("row")
     found = revised.unique(["sensor", "time", "channel"], keep="last").join(rows, on=["sensor", "time"])
     final = live.copy()
-    final[found["row"].to_numpy(), found["channel"].to_numpy()] = found["value"].to_numpy()
+    final[:, found["row"].to_numpy(), found["channel"].to_numpy()] = found.select(Estimates._fields).to_numpy().T
     return final

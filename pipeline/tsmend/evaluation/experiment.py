@@ -4,7 +4,7 @@ Each model is trained once. Only the test part's faults vary.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -13,10 +13,22 @@ import numpy as np
 from tsmend.engine.engine import Engine
 from tsmend.errors import InputError, SettingError
 from tsmend.evaluation.contenders import FINAL, LIVE, Contender, with_model, without_model
-from tsmend.evaluation.examples import Example, pick_examples
+from tsmend.evaluation.detection import Detection, try_detection
+from tsmend.evaluation.examples import Pair, Picker
+from tsmend.evaluation.joint import Joint
 from tsmend.evaluation.metrics import Errors, Scoreboard, errors_of, scoreboard
+from tsmend.evaluation.screening import screened
 from tsmend.evaluation.timeline import Timeline, find_timelines
-from tsmend.evaluation.trials import REAL_KINDS, Spreads, Trial, injected_trial, reference_trial, spreads_of
+from tsmend.evaluation.trials import (
+    REAL_KINDS,
+    Holdout,
+    Spreads,
+    Trial,
+    injected_trial,
+    long_trial,
+    reference_trial,
+    spreads_of,
+)
 from tsmend.model import Model
 from tsmend.options import Detect, RepairOptions, TrainOptions
 from tsmend.paper.segments import TRAIN_END, VALIDATION_END
@@ -32,6 +44,12 @@ from tsmend.training.trainer import OnProgress, Report, fit
 RATES = (0.1, 0.2, 0.3, 0.4, 0.5)
 MAX_RATE = 0.8
 VALIDATION_SHARE = round(1 - TRAIN_END / VALIDATION_END, 6)  # of the history before the test part
+REAL, SHORT, LONG = "real faults", "short faults", "long faults"
+ENOUGH_FAULTS = 30  # for a score to be more than a rough guide
+_LONG_DRAWS = 4
+_NO_LONG_FAULTS = (
+    "Long faults were not tried. They need 200 readings of a series in the last fifth, and 100 readings in a week."
+)
 
 Watcher = Callable[[str], OnProgress | None]
 """Gives the progress callback for the training of the method so named."""
@@ -79,7 +97,7 @@ class Plan:
             raise SettingError(f"fault rates must be distinct shares above 0 and up to {MAX_RATE}, such as 0.1 0.3")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Evaluation:
     subject: Subject
     test_from: int
@@ -88,43 +106,80 @@ class Evaluation:
     contenders: list[Contender]
     trainings: dict[str, Report]
     injected: Scoreboard
-    references: Scoreboard | None  # where the test part has `_truth` values
-    examples: list[Example]
+    long: Scoreboard | None  # where the test part has room for long faults
+    references: Scoreboard | None  # where it has `_truth` values
+    detection: Detection | None
+    examples: dict[str, list[Pair]]  # by the scoreboard's name
+    notes: list[str]  # on what was left out, and why
 
     @property
     def period(self) -> int:
         """That of most series."""
         return Counter(each.period for each in self.timelines).most_common(1)[0][0]
 
+    def spreads_by_channel(self) -> dict[str, list[float]]:
+        found: dict[str, list[float]] = {name: [] for name in self.subject.channels}
+        for (_, channel), spread in self.spreads.items():
+            found[self.subject.channels[channel]].append(spread)
+        return found
+
     def scoreboards(self) -> dict[str, Scoreboard]:
-        real = {"Against the file's own references": self.references} if self.references else {}
-        return real | {"On injected faults": self.injected}
+        boards = {REAL: self.references, SHORT: self.injected, LONG: self.long}
+        return {name: board for name, board in boards.items() if board}
 
 
 def evaluate(subject: Subject, plan: Plan, watch: Watcher = lambda _: None) -> Evaluation:
     channels, rules = subject.channels, subject.rules
     readings = apply_rules(subject.readings, rules, channels)
-    test_from = int(readings.times[int(VALIDATION_END * len(readings))]) if len(readings) else 0
-    past = readings.take(slice(int(np.searchsorted(readings.times, test_from))))
-    if not len(past):
-        raise InputError("too little history to evaluate on: it cannot be split in time")
-    if not np.isfinite(trusted_values(readings)[len(past) :]).any():
-        raise InputError("the last fifth of the history has no trusted values to score against")
-    engines, trainings = _engines(replace(subject, readings=past), plan, watch)
-    lead_in = max(engine.horizon for engine in engines.values())
-    recent = readings.take(slice(int(np.searchsorted(readings.times, test_from - lead_in)), None))
+    test_from, past = _split(readings)
+    engines, trainings = _engines(replace(subject, readings=readings.take(past)), plan, watch)
     timelines = find_timelines(readings, channels, rules, subject.timezone)
-    spreads, history = spreads_of(readings, timelines), arrange(recent, channels, rules)
-    contest, real = _Contest(channels, engines, spreads), reference_trial(recent, timelines, test_from)
-    references = contest.scoreboard([contest.errors(real, 0, plot=True)], (), REAL_KINDS) if real else None
-    trials = (injected_trial(history, timelines, test_from, spreads, rate, plan.seed) for rate in plan.rates)
-    errors = [contest.errors(trial, number, plot=number == len(plan.rates) // 2) for number, trial in enumerate(trials)]
-    injected = contest.scoreboard(errors, plan.rates, KINDS)
-    if not injected.by_rate:
+    sound, screening_notes = screened(readings, timelines, channels, rules)
+    lead_in = max(engine.horizon for engine in engines.values())
+    recent = slice(int(np.searchsorted(readings.times, test_from - lead_in)), None)
+    test = Holdout(arrange(sound.take(recent), channels, rules), timelines, test_from, spreads_of(sound, timelines))
+    joint = Joint.fit(sound.take(past), timelines, subject.timezone)
+    contest = _Contest(channels, engines, joint, test.spreads)
+    real = reference_trial(readings.take(recent), timelines, test_from)
+    references = contest.scoreboard(REAL, [real], REAL_KINDS) if real else None
+    trials = (injected_trial(test, rate, plan.seed) for rate in plan.rates)
+    if not (injected := contest.scoreboard(SHORT, trials, KINDS, plan.rates)):
         raise InputError("too little history to evaluate on: no fault fell in its last fifth")
+    long = contest.scoreboard(LONG, _long_trials(test, plan.seed), KINDS)
     return Evaluation(
-        subject, test_from, timelines, spreads, contest.contenders, trainings, injected, references, contest.examples
+        subject=subject,
+        test_from=test_from,
+        timelines=timelines,
+        spreads=test.spreads,
+        contenders=contest.contenders,
+        trainings=trainings,
+        injected=injected,
+        long=long,
+        references=references,
+        detection=try_detection(engines[LIVE], test, plan.seed) if LIVE in engines and plan.detect != "off" else None,
+        examples=contest.examples,
+        notes=[*screening_notes, *joint.notes, *([] if long else [_NO_LONG_FAULTS])],
     )
+
+
+def _split(readings: Readings) -> tuple[int, slice]:
+    """When the test part starts, and the readings before it."""
+    test_from = int(readings.times[int(VALIDATION_END * len(readings))]) if len(readings) else 0
+    if not (count := int(np.searchsorted(readings.times, test_from))):
+        raise InputError("too little history to evaluate on: it cannot be split in time")
+    if not np.isfinite(trusted_values(readings)[count:]).any():
+        raise InputError("the last fifth of the history has no trusted values to score against")
+    return test_from, slice(count)
+
+
+def _long_trials(test: Holdout, seed: int) -> Iterator[Trial]:
+    """A small test part holds few long faults, so it is used several times."""
+    rng, faults = np.random.default_rng(seed), 0
+    for _ in range(_LONG_DRAWS):
+        yield (trial := long_trial(test, rng))
+        faults += int(trial.fault_numbers().max())
+        if faults >= ENOUGH_FAULTS:
+            return
 
 
 def _engines(past: Subject, plan: Plan, watch: Watcher) -> tuple[dict[Contender, Engine], dict[str, Report]]:
@@ -151,21 +206,32 @@ class _Contest:
 
     channels: Sequence[str]
     engines: dict[Contender, Engine]
+    joint: Joint
     spreads: Spreads
     contenders: list[Contender] = field(default_factory=list)
-    examples: list[Example] = field(default_factory=list)
+    examples: dict[str, list[Pair]] = field(default_factory=dict)
 
-    def errors(self, trial: Trial, number: int, *, plot: bool) -> Errors:
-        values = without_model(trial)
+    def scoreboard(
+        self, name: str, trials: Iterable[Trial], kinds: Sequence[str], rates: Sequence[float] = ()
+    ) -> Scoreboard | None:
+        """None if the trials have no point to score."""
+        picker = Picker(self.channels, self.spreads, by_kind=name != LONG)
+        errors = [self._errors(trial, number, picker) for number, trial in enumerate(trials) if trial.kinds.any()]
+        if not any(len(part.truth) for part in errors):
+            return None
+        self.examples[name] = picker.pairs()
+        methods = [contender.name for contender in self.contenders]
+        return scoreboard(errors, methods, rates, kinds, self.channels, long=name == LONG)
+
+    def _errors(self, trial: Trial, number: int, picker: Picker) -> Errors:
+        values, intervals = without_model(trial), {}
+        values |= self.joint.values(trial, values)
         for contender, engine in self.engines.items():
             repaired = with_model(engine, trial.readings)
-            values[contender] = repaired.live
+            intervals[contender] = repaired.live
             if contender == LIVE:
-                values[FINAL] = repaired.final
-                self.examples += pick_examples(trial, repaired, self.channels, self.spreads) if plot else []
+                intervals[FINAL] = repaired.final
+                picker.add(trial, repaired.values)
+        values |= {contender: estimates.value for contender, estimates in intervals.items()}
         self.contenders = sorted(values, key=lambda contender: (contender.looks_ahead, contender in (LIVE, FINAL)))
-        return errors_of(trial, number, {contender: values[contender] for contender in self.contenders}, self.spreads)
-
-    def scoreboard(self, errors: Sequence[Errors], rates: Sequence[float], kinds: Sequence[str]) -> Scoreboard:
-        methods = [contender.name for contender in self.contenders]
-        return scoreboard(errors, methods, rates, kinds, self.channels)
+        return errors_of(trial, number, {each: values[each] for each in self.contenders}, self.spreads, intervals)

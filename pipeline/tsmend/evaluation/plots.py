@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from tsmend.evaluation.contenders import LIVE, Contender
-from tsmend.evaluation.examples import Example
+from tsmend.evaluation.examples import Example, Pick
 from tsmend.evaluation.metrics import Scores
 
-_TRUE, _RAW, _LIVE, _FINAL = "#222222", "#d55e00", "#0072b2", "#009e73"
+_TRUE, _UNCHECKED, _RAW, _LIVE, _FINAL = "#222222", "#999999", "#d55e00", "#56a4e0", "#007a55"
 _MARGIN = 0.7  # around the true and repaired values, as a share of their range
+_MOST_DOTS = 400
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:
@@ -27,24 +28,45 @@ def _figure(width: float, height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def repair_figure(example: Example, width: float = 6.4, height: float = 2.9) -> Figure:
-    """Raw, repaired and true values over time."""
+def repair_figure(example: Example, width: float = 6.4, height: float = 2.9, only: slice | None = None) -> Figure:
+    """Raw, repaired and true values over time, for every fault or `only` for those points."""
     figure, axes = _figure(width, height)
     times, values, truth = example.times.astype("datetime64[us]"), example.values, example.truth
     faulty = np.where(np.isnan(truth), values.live != example.raw, truth != example.raw)
+    if only:
+        faulty[:], faulty[only] = False, True
 
     def in_runs(series: np.ndarray) -> np.ndarray:
         return np.where(faulty, series, nan)
 
-    axes.plot(times, truth, color=_TRUE, linewidth=1, marker="." if np.isnan(truth).any() else "", label="true")
-    _plot_raw(axes, times, in_runs(example.raw), np.concatenate([truth, values.live]))
-    axes.plot(times, in_runs(values.live), ".-", color=_LIVE, linewidth=1, markersize=4, label="live repair")
-    axes.plot(times, in_runs(values.final), ".-", color=_FINAL, linewidth=1, markersize=4, label="final repair")
+    axes.plot(
+        times, truth, color=_TRUE, linewidth=1, marker="." if np.isnan(truth).any() else "", label="true", zorder=3
+    )
+    if (unchecked := np.isnan(truth) & (values.live == example.raw)).any():
+        axes.plot(times, np.where(unchecked, example.raw, nan), color=_UNCHECKED, linewidth=1, label="as read")
+    dots = "." if len(times) <= _MOST_DOTS else ""
+    _plot_raw(
+        axes,
+        times,
+        in_runs(example.raw),
+        np.concatenate([np.where(unchecked, example.raw, truth), in_runs(values.live)]),
+    )
+    axes.plot(times, in_runs(values.live), f"{dots}-", color=_LIVE, linewidth=2.5, markersize=9, label="live repair")
+    axes.plot(times, in_runs(values.final), f"{dots}-", color=_FINAL, linewidth=1, markersize=4, label="final repair")
     band = in_runs(values.low), in_runs(values.high)
-    axes.fill_between(times, *band, color=_LIVE, alpha=0.15, linewidth=0, label="live 90% interval")
+    axes.fill_between(times, *band, color=_LIVE, alpha=0.22, linewidth=0, label="90% interval")
     locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=8.5, columnspacing=0.8, handlelength=1.4)
+    return figure
+
+
+def pick_figure(pick: Pick) -> Figure:
+    """One fault, shaded. The others nearby would only be clutter."""
+    figure = repair_figure(pick.example, only=slice(pick.first, pick.last + 1))
+    step = np.median(np.diff(pick.example.times)) if len(pick.example.times) > 1 else 0
+    ends = (pick.example.times[[pick.first, pick.last]] + np.array([-step, step]) / 2).astype("datetime64[us]")
+    figure.axes[0].axvspan(*ends, color="#f7f4e9", zorder=0)
     return figure
 
 

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -12,15 +11,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from tsmend.evaluation import plots
-from tsmend.evaluation.contenders import DIRTY, Contender
+from tsmend.evaluation.contenders import DIRTY, FINAL, LIVE, Contender
 from tsmend.evaluation.experiment import Evaluation
-from tsmend.evaluation.metrics import METRICS, Scores, spell
+from tsmend.evaluation.metrics import METRICS, Scoreboard, Scores, spell
+from tsmend.evaluation.summaries import MEANINGS, summaries
+from tsmend.evaluation.verdict import standing, verdict
 from tsmend.readings import SECOND
 from tsmend.training.faults import UNTRAINED_KINDS
 from tsmend.training.findings import sort_text
 
 FORMAT = "tsmend-evaluation"
 VERSION = 1
+_MOST_ROWS = 100
 
 
 def _iso(time: int) -> str:
@@ -29,10 +31,16 @@ def _iso(time: int) -> str:
 
 def _median_spreads(evaluation: Evaluation) -> dict[str, float]:
     """Of each channel's series."""
-    found: dict[str, list[float]] = {name: [] for name in evaluation.subject.channels}
-    for (_, channel), spread in evaluation.spreads.items():
-        found[evaluation.subject.channels[channel]].append(spread)
-    return {name: float(np.median(spreads or 1.0)) for name, spreads in found.items()}
+    return {name: float(np.median(spreads or 1.0)) for name, spreads in evaluation.spreads_by_channel().items()}
+
+
+def _boards(evaluation: Evaluation) -> dict[str, Scoreboard | None]:
+    return {"injected": evaluation.injected, "long": evaluation.long, "references": evaluation.references}
+
+
+def _standing(scores: Scores, model: Contender) -> dict[str, Any] | None:
+    found = standing(scores, model)
+    return found._asdict() if found else None
 
 
 def summary(evaluation: Evaluation) -> dict[str, Any]:
@@ -40,6 +48,13 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
+        "verdict": verdict(evaluation)._asdict(),
+        "notes": evaluation.notes,
+        "ratios": {
+            key: {"live": _standing(board.overall, LIVE), "final": _standing(board.overall, FINAL)}
+            for key, board in _boards(evaluation).items()
+            if board
+        },
         "readings": len(subject.readings),
         "sensors": len(set(subject.readings.sensors)),
         "period_seconds": evaluation.period / SECOND,
@@ -50,8 +65,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
             name: {"steps": report.steps, "findings": report.findings, "curves": report.curves}
             for name, report in evaluation.trainings.items()
         },
-        "injected": asdict(evaluation.injected),
-        "references": evaluation.references and asdict(evaluation.references),
+        **msgspec.to_builtins(_boards(evaluation) | {"detection": evaluation.detection}),
     }
 
 
@@ -81,6 +95,10 @@ def as_html(evaluation: Evaluation, title: str) -> str:
     return pages.get_template("report.html").render(
         title=title,
         evaluation=evaluation,
+        verdict=verdict(evaluation),
+        summaries=summaries(evaluation, _MOST_ROWS),
+        meanings=MEANINGS,
+        most_rows=_MOST_ROWS,
         contenders=evaluation.contenders,
         sensors=sorted(set(evaluation.subject.readings.sensors)),
         sorts=Counter(sort_text(each.profile) for each in evaluation.timelines).most_common(),

@@ -8,11 +8,13 @@ import pytest
 
 from tests.support.models import small_model_path, synthetic
 from tests.support.monitoring import installed
+from tsmend.evaluation.metrics import METRICS
 from tsmend_daemon.cli.main import main
 
 SENSOR = "<script>document.title = 'ran'</script>"
 CHANNEL = "<b>[/red]$x^$"
 SIMPLE = {"dirty": False, "hold": False, "seasonal": False, "linear": True, "IMR": True}
+JOINT = {"joint Kalman": False, "joint smoother": True}
 
 
 def history(slots):
@@ -53,15 +55,15 @@ def folder(tmp_path_factory):
 
 def test_the_json_has_every_method_metric_and_breakdown(folder):
     found = json.loads((folder / "report.json").read_text())
-    methods = SIMPLE | {"model, live": False, "model, final": True}
+    methods = SIMPLE | JOINT | {"model, live": False, "model, final": True}
     assert {method["name"]: method["looks_ahead"] for method in found["methods"]} == methods
     board = found["injected"]
     assert list(board["by_rate"]) == ["10%", "20%", "30%", "40%", "50%"]
     assert list(board["by_channel"]) == ["a", CHANNEL, "c"]
-    for name in ("by_rate", "by_kind", "by_channel", "by_run_length"):
+    for name in ("by_rate", "by_kind", "by_channel", "by_run_length", "by_sensor"):
         for method in methods:
             assert sum(group[method]["points"] for group in board[name].values()) == board["overall"][method]["points"]
-    assert all(figure > 0 for score in board["overall"].values() for figure in score.values())
+    assert all(figure > 0 for score in board["overall"].values() for figure in map(score.get, METRICS))
 
 
 def test_real_references_are_scored_against_and_not_seen(folder):
@@ -96,6 +98,18 @@ def test_a_trained_model_beats_holding_and_revision_beats_live(tmp_path, capsys)
     assert mae["model, final"] < mae["linear"]
     assert wandering["model, final"] < wandering["model, live"]  # in b and c, hindsight meets only white noise
     assert f"{mae['model, live']:#.3g}" in capsys.readouterr().out
+
+
+def test_the_terminal_opens_with_the_verdict_and_shows_hostile_names_as_text(tmp_path, capsys):
+    names = ["\x1b[2J[red]x", "two\nlines"]
+    table = pl.concat(history(600).with_columns(sensor=pl.lit(name)) for name in names)
+    table.write_parquet(tmp_path / "h.parquet")
+    arguments = "--model", small_model_path(), "--rates", 0.3, "--out", tmp_path / "r.html"
+    assert evaluate(tmp_path / "h.parquet", *arguments) == 0
+    shown = capsys.readouterr().out
+    assert shown.split()[:2] == ["tsmend", "repairs"]
+    assert "\x1b" not in shown
+    assert all(repr(name)[1:-1] in shown for name in names)
 
 
 def test_baselines_are_trained_on_an_npz(tmp_path):

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tsmend.evaluation.contenders import DIRTY, HOLD, IMR, LINEAR, SEASONAL, without_model
+from tsmend.evaluation.contenders import DIRTY, HOLD, IMR, LINEAR, LIVE, SEASONAL, Estimates, without_model
 from tsmend.evaluation.metrics import Score, errors_of, scoreboard
 from tsmend.evaluation.timeline import find_timelines
-from tsmend.evaluation.trials import REAL_KINDS, injected_trial, reference_trial, spreads_of
+from tsmend.evaluation.trials import REAL_KINDS, Holdout, injected_trial, long_trial, reference_trial, spreads_of
 from tsmend.readings import HOUR, Mark, Readings, marks_of
 from tsmend.series.rules import Rule
 from tsmend.training.history import arrange
@@ -26,9 +26,13 @@ def referenced(readings, *rules):
     return reference_trial(readings, find_timelines(readings, ["x"], rules), test_from=0)
 
 
-def injected(readings, test_from, rate):
+def holdout(readings, test_from):
     series = find_timelines(readings, ["x"], ())
-    return injected_trial(arrange(readings, ["x"]), series, test_from, spreads_of(readings, series), rate, seed=0)
+    return Holdout(arrange(readings, ["x"]), series, test_from, spreads_of(readings, series))
+
+
+def injected(readings, test_from, rate):
+    return injected_trial(holdout(readings, test_from), rate, seed=0)
 
 
 def test_the_four_metrics_skip_points_with_no_value():
@@ -92,3 +96,23 @@ def test_methods_said_not_to_look_ahead_do_not():
     whole, part = without_model(trial), without_model(start)
     for contender, values in part.items():
         assert np.array_equal(values, whole[contender][:cut], equal_nan=True) != contender.looks_ahead
+
+
+def test_coverage_counts_the_truths_in_the_interval_and_only_for_methods_that_give_one():
+    trial = referenced(hourly([350, NAN, NAN, NAN, NAN], truths=[NAN, 1, 5, 6, 350]), Rule(kind="angle"))
+    value = np.full((5, 1), 359.0)
+    errors = errors_of(
+        trial, 0, {HOLD: value, LIVE: value}, {("s", 0): 1.0}, {LIVE: Estimates(value, value - 1, value + 6)}
+    )
+    scores = scoreboard([errors], ["hold", "live"], (), REAL_KINDS, ["x"]).by_sensor["s"]
+    assert (scores["hold"].coverage, scores["live"].coverage) == (None, 0.5)
+
+
+@pytest.mark.parametrize(("minutes", "longest"), [(1, 2000), (15, 672), (60, 168), (120, 0)])
+def test_long_faults_last_from_100_slots_to_2000_or_a_week(minutes, longest):
+    readings = hourly(np.random.default_rng(0).normal(size=200_000))
+    trial = long_trial(holdout(replace(readings, times=readings.times // 60 * minutes), 0), np.random.default_rng(0))
+    lengths = np.bincount(trial.fault_numbers()[:, 0])[1:]
+    assert lengths.min(initial=100) >= 100
+    assert 0.8 * longest <= lengths.max(initial=0) <= longest
+    assert lengths.sum() / len(readings) == pytest.approx(0.25 * bool(longest), abs=0.06)
