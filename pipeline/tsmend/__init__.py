@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from tsmend.api.evaluating import evaluate
     from tsmend.api.models import load
     from tsmend.api.repairing import repair
+    from tsmend.api.reviewing import review
     from tsmend.api.streaming import Repairer
     from tsmend.api.training import train
     from tsmend.errors import TsmendError
     from tsmend.paper.segments import astgcn_samples
     from tsmend.series.rules import Rule
 
-__all__ = ["Repairer", "Rule", "TsmendError", "astgcn_samples", "evaluate", "load", "repair", "train"]
+__all__ = ["Repairer", "Rule", "TsmendError", "astgcn_samples", "evaluate", "load", "repair", "review", "train"]
 
 _HOMES = {
     "Repairer": "api.streaming",
@@ -26,6 +27,7 @@ _HOMES = {
     "evaluate": "api.evaluating",
     "load": "api.models",
     "repair": "api.repairing",
+    "review": "api.reviewing",
     "train": "api.training",
 }
 

@@ -21,7 +21,9 @@ def repair(
     model: Path | None = None,
     method: Literal["hold", "linear", "imr"] | None = None,
     events: Annotated[Path | None, _REVIEW] = None,
+    report: Annotated[Path | None, _REVIEW] = None,
     reviewed: Annotated[Path | None, _REVIEW] = None,
+    references: Annotated[Path | None, _REVIEW] = None,
     live: Annotated[bool, Parameter(negative=())] = False,
     detect: Detect | None = None,
     max_gap: int | None = None,
@@ -49,8 +51,12 @@ def repair(
         In place of a model, a classical repair.
     events
         Write a table with a row for each run of faulty, suspect or missing points.
+    report
+        Write one HTML page with a summary of each sensor, and plots of each series and of the largest events.
     reviewed
-        That table, with accept or reject in its verdict column, and any rows that you added.
+        A table of events, with accept or reject in its verdict column, and any rows that you added.
+    references
+        Hand-held or calibration readings, in any table that tsmend reads. Drift between them is taken out.
     live
         Repair from the past alone, as the output topic does. By default values are final.
     detect
@@ -74,10 +80,10 @@ def repair(
     settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "device": device}
     imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
     chosen = {name: value for name, value in (settings | imr).items() if value is not None}
-    job = Job(file, way_of(model, method, live, declared.read(), chosen), mapping.overrides(), reviewed)
-    outputs = Outputs(out, events)
+    job = Job(file, way_of(model, method, live, declared.read(), chosen), mapping.overrides(), reviewed, references)
+    outputs = Outputs(out, events, report)
     outputs.check(job, [model] if model else [])
-    with notice_of_compiling(), run(job, traced=events is not None) as outcome:
+    with notice_of_compiling(), run(job, outputs.need_a_trace) as outcome:
         outcome.write(outputs)
         account = outcome.account()
     print(*account, *(f"wrote {path}" for path in outputs.paths), sep="\n")

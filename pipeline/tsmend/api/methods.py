@@ -24,6 +24,7 @@ class ByModel:
     model: "Model"
     options: RepairOptions
     rules: Rules
+    truths_stand_alone: bool = True
 
     @property
     def mapping(self) -> Mapping:
@@ -61,8 +62,14 @@ class Classically:
     method: "Classical"
     rules: Rules
     settings: dict[str, Any]
+    model: None = None
     mapping: None = None
     audited: bool = False
+
+    @property
+    def truths_stand_alone(self) -> bool:
+        """Whether a truth changes no point but its own."""
+        return self.method != "imr"
 
     @property
     def period(self) -> int | None:

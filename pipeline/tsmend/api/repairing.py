@@ -24,7 +24,9 @@ def repair(
     *,
     out: PathLike | None = None,
     events: PathLike | None = None,
+    report: PathLike | None = None,
     reviewed: Source | None = None,
+    references: Source | None = None,
     live: bool = False,
     method: "Classical | None" = None,
     period: Duration | None = None,
@@ -43,8 +45,12 @@ def repair(
         Write the table to this file, in bounded memory, and return nothing.
     events
         Write the table of events to this file.
+    report
+        Write a page of plots to this HTML file.
     reviewed
-        Such a table, as a file or a frame, with accept or reject in its `verdict` column, and any added rows.
+        A table of events, as a file or a frame, with accept or reject in its `verdict` column, and any added rows.
+    references
+        Hand-held or calibration readings, as a file or a frame, by which drift is taken out.
     live
         Repair from the past alone, as the output topic does. By default values are final.
     method
@@ -56,19 +62,20 @@ def repair(
     settings
         The other flags of `tsmend repair`, with underscores: `detect`, `max_gap`, `sensor_field` and the rest.
     """
-    job = job_of(data, model, reviewed=reviewed, live=live, method=method, period=period, rules=rules, **settings)
-    outputs = Outputs(*(None if path is None else Path(path) for path in (out, events)))
+    job = job_of(data, model, reviewed, references, live, method, period, rules, **settings)
+    outputs = Outputs(*(None if path is None else Path(path) for path in (out, events, report)))
     outputs.check(job)
-    with run(job, traced=events is not None) as outcome:
+    with run(job, outputs.need_a_trace) as outcome:
         outcome.write(outputs)
+        outcome.warn()
         return outcome.table() if out is None else None
 
 
 def job_of(
     data: Source,
     model: "Model | PathLike | None",
-    *,
     reviewed: Source | None = None,
+    references: Source | None = None,
     live: bool = False,
     method: "Classical | None" = None,
     period: Duration | None = None,
@@ -78,4 +85,4 @@ def job_of(
     own, overrides = split(settings, (*REPAIR_SETTINGS, "imr_order", "imr_threshold", "imr_clip"))
     if isinstance(data, np.ndarray) and model is None and period is None:
         period = 1
-    return Job(data, way_of(model, method, live, declared_rules(rules, period), own), overrides, reviewed)
+    return Job(data, way_of(model, method, live, declared_rules(rules, period), own), overrides, reviewed, references)

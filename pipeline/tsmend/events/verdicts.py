@@ -16,7 +16,7 @@ from tsmend.events.reviewed import ACCEPT, REJECT, refuse
 from tsmend.readings import Mark, Readings
 from tsmend.repairs import Points, Result
 from tsmend.selection import Numbers, SeriesIndex, Step, keys_of, taken
-from tsmend.tables.side import describe
+from tsmend.tables.side import describe, unknown
 
 
 class _Spans:
@@ -79,9 +79,9 @@ class Verdicts:
         rows = self._rows.with_columns(known=before | inside | after, matched=matched)
         if len(wrong := rows.filter(~pl.col("matched").any().over("place"))):
             row, known = wrong.row(0, named=True), wrong.filter(place=wrong["place"][0])["known"].any()
-            series = describe(row["sensor"], None if row["all_channels"] else row["channel"])
+            series = row["sensor"], None if row["all_channels"] else row["channel"]
             refuse(
-                wrong, f"{series} has no reading from its start to its end" if known else f"the data has no {series}"
+                wrong, f"{describe(*series)} has no reading from its start to its end" if known else unknown(*series)
             )
         self._rows = rows.filter("matched").drop("known", "matched")
 

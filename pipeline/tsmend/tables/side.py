@@ -1,5 +1,6 @@
 """A small table that a person keeps beside the data, such as references or a review. It speaks of the data's series."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -18,7 +19,8 @@ from tsmend.tables.parsing import Parser
 from tsmend.tables.roles.series import labels_besides
 from tsmend.tables.table import FILE, LINE, Table, blamed_on, plain
 
-_SHARED = ("sensor_field", "time_field", "time_format", "date_order", "timezone", "channel_field", "value_field")
+_TIMES = ("time_field", "time_format", "date_order", "epoch_unit", "timezone")
+_SHARED = ("sensor_field", *_TIMES, "channel_field", "value_field")
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def _has_no_rows(path: Path, encoding: str) -> bool:
         return False
     with open_text(path, encoding) as file:
         lines = list(islice(filter(str.strip, file), 2))
-    return not lines or (len(lines) == 1 and kind is not Format.JSON_LINES and lines[0].count(":") == 0)
+    return not lines if kind is Format.JSON_LINES else len(lines) == 1 and not re.search(r"\d:\d|\d{4}", lines[0])
 
 
 def places(table: Table, rows: pl.DataFrame) -> pl.Series:
@@ -75,6 +77,11 @@ def channel_names(channels: Sequence[str], mapping: Mapping) -> dict[str, str]:
     """Each channel by its own name and its field's, both as they are and in the form that `plain` gives."""
     exact = {mapping.field_of(name): name for name in channels} | {name: name for name in channels}
     return {plain(spelt): name for spelt, name in exact.items()} | exact
+
+
+def unknown(sensor: str, channel: str | None) -> str:
+    """The complaint about a row whose series the data lacks."""
+    return f"the data has no {describe(sensor, channel)}" if sensor else "it names no sensor, or no channel with values"
 
 
 def describe(sensor: str, channel: str | None) -> str:

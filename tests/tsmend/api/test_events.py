@@ -128,6 +128,11 @@ def test_a_row_with_no_channel_covers_all_and_a_new_label_too(model, healthy):
     assert sorted(flagged.select("sensor", "channel").rows()) == [("s1", channel) for channel in "aabbccdd"]
 
 
+def test_an_event_with_no_verdict_is_not_accepted_because_its_points_were_deleted(tmp_path):
+    text = "sensor,channel,start,cause,verdict\n=p1,flow,2024-03-04 11:00,{},\n"
+    assert [reviewed(tmp_path, text.format(cause))["flow"][6] for cause in ("suspect", "a leaf")] == [70, 7]
+
+
 def test_a_rejected_gap_gets_no_row(tmp_path):
     assert len(reviewed(tmp_path, HEADER + "=p1,,2024-03-04 11:20,,gap,,,,,,,reject\n")) == 9
 
