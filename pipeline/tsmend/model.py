@@ -19,7 +19,7 @@ from tsmend.schema import ADAPTER, POINT_SCORER, SHAPE_BINS, TWO_SIDED_SCORER, S
 from tsmend.series.profile import NO_SHAPE, PROFILE, blank_profiles
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import cells_needed
-from tsmend.windows.rings import MAX_PEERS
+from tsmend.windows.rings import MAX_SIBLINGS
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ class Model:
     networks: Networks
     profiles: Records  # (sensors + 1, C); the last row is where any other sensor starts from
     shapes: Floats  # (shapes, SHAPE_BINS)
-    peers: NDArray[np.int32]  # (C, MAX_PEERS): the other channels that each reads, closest first
+    siblings: NDArray[np.int32]  # (C, MAX_SIBLINGS): the other channels that each reads, closest first
     adapters: Records
     scorers: Records  # (2,)
     two_sided: Records  # (1,)
@@ -55,7 +55,7 @@ class Model:
             Networks(settings.sizes).eval(),
             blank_profiles((len(settings.sensors) + 1, count), settings.periods[0]),
             np.zeros((0, SHAPE_BINS), np.float32),
-            np.zeros((count, MAX_PEERS), np.int32),
+            np.zeros((count, MAX_SIBLINGS), np.int32),
             np.zeros(settings.sizes.adapters, ADAPTER),
             np.zeros(2, POINT_SCORER),
             np.zeros(1, TWO_SIDED_SCORER),
@@ -84,7 +84,7 @@ class Model:
 
     @property
     def schema(self) -> Schema:
-        layout = make_layout(self.settings.segments, self.settings.sizes.peers, self.timezone)
+        layout = make_layout(self.settings.segments, self.settings.sizes.siblings, self.timezone)
         return Schema(layout, self.adapters, self.shapes, self.scorers, self.two_sided[0])
 
     @cached_property
@@ -120,7 +120,7 @@ class Model:
         tensors = {name: value.cpu().numpy() for name, value in self.networks.state_dict().items()}
         for name, table in self._tables().items():
             tensors |= flatten(name, table)
-        return tensors | {"shapes": self.shapes, "peers": self.peers}
+        return tensors | {"shapes": self.shapes, "siblings": self.siblings}
 
     def save(self, path: str | Path) -> None:
         model_file.write(Path(path), msgspec.to_builtins(self.settings), self._tensors())
@@ -132,7 +132,7 @@ class Model:
             for name, table in model._tables().items():
                 unflatten(name, tensors, table)
             model.shapes = np.array(tensors.pop("shapes"), np.float32).reshape(-1, SHAPE_BINS)
-            model.peers[:] = tensors.pop("peers")
+            model.siblings[:] = tensors.pop("siblings")
             model.networks.load_state_dict({name: torch.tensor(value) for name, value in tensors.items()})
             model._check()
         return model
@@ -141,8 +141,8 @@ class Model:
         """The kernels do not check their indices."""
         profiles, blank = self.profiles, np.zeros((), PROFILE)
         ranges = (
-            (np.array(self.settings.sizes.peers), 0, MAX_PEERS + 1),
-            (self.peers, 0, len(self.channels)),
+            (np.array(self.settings.sizes.siblings), 0, MAX_SIBLINGS + 1),
+            (self.siblings, 0, len(self.channels)),
             (profiles["adapter"], 0, len(self.adapters)),
             (profiles["shape"], NO_SHAPE, len(self.shapes)),
             (profiles["rhythm"]["period"], 1, 2**50),

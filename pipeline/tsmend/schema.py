@@ -25,7 +25,7 @@ CAUSAL, HINDSIGHT = range(2)
 """The two point scorers: for live verdicts, and for a run that has ended."""
 
 LAYOUT = record(
-    peers="i8",
+    siblings="i8",
     context="i8",  # the widths of a live row's two parts
     candidates="i8",
     segments="i8",
@@ -74,13 +74,17 @@ class Schema(NamedTuple):
     two_sided: Record
 
 
-def make_layout(segments: tuple[int, int, int], peers: int, timezone: str) -> Record:
+def make_layout(segments: tuple[int, int, int], siblings: int, timezone: str) -> Record:
     """`segments` counts the hourly, daily and weekly ones."""
     if sum(segments) > MAX_SEGMENTS:
         raise SettingError(f"a window can have at most {MAX_SEGMENTS} hour, day and week segments in all")
     lags = np.unique(np.concatenate([segment_lags(*pair) for pair in zip((HOUR, DAY, WEEK), segments, strict=True)]))
     layout = np.zeros(1, LAYOUT)[0]
-    layout["peers"], layout["context"], layout["candidates"] = peers, context_width(peers), candidate_width(peers)
+    layout["siblings"], layout["context"], layout["candidates"] = (
+        siblings,
+        context_width(siblings),
+        candidate_width(siblings),
+    )
     layout["segments"], layout["longest_lag"], layout["lags"][: len(lags)] = len(lags), lags.max(initial=0), lags
     layout["zone"] = zone_named(timezone)
     return layout

@@ -96,18 +96,18 @@ def _with_features(scan: Scan, series: Record) -> Record:
 
 @kernel
 def _score(scan: Scan, series: Record, audit: Record) -> None:
-    """Sets the series' features beside its peers' shared ones, slot by slot, and scores them."""
-    peers, own = scan.schema.layout.peers, _with_features(scan, series).features
+    """Sets the series' features beside its siblings' shared ones, slot by slot, and scores them."""
+    siblings, own = scan.schema.layout.siblings, _with_features(scan, series).features
     sequence = scan.output.sequences[scan.output.counts.sequences]
     for i in range(RING):
         sequence.times[i] = series.times[(series.slot + 1 + i) % RING]
-        for j in range(sequence_width(peers)):
+        for j in range(sequence_width(siblings)):
             sequence.features[i, j] = own[i, j] if j < OWN_SEQUENCE else 0.0
-    for m in range(peers):
-        peer = scan.store.series[max(series.peers[m], 0)]
-        offset = slot_offset(series, peer) if series.peers[m] >= 0 else APART
+    for m in range(siblings):
+        sibling = scan.store.series[max(series.siblings[m], 0)]
+        offset = slot_offset(series, sibling) if series.siblings[m] >= 0 else APART
         if offset != APART:
-            theirs, shift = _with_features(scan, peer).features, series.slot + offset - peer.slot
+            theirs, shift = _with_features(scan, sibling).features, series.slot + offset - sibling.slot
             for i in range(max(-shift, 0), min(RING - shift, RING)):
                 for j in range(SHARED_SEQUENCE):
                     sequence.features[i, sequence_width(m) + j] = theirs[i + shift, j]
@@ -116,7 +116,7 @@ def _score(scan: Scan, series: Record, audit: Record) -> None:
         scan.output.counts.sequences += 1
     else:
         layers = scan.scratch.rows.layers
-        score_sequence(scan.schema, sequence.adapter, sequence.features, sequence_width(peers), layers, audit.scores)
+        score_sequence(scan.schema, sequence.adapter, sequence.features, sequence_width(siblings), layers, audit.scores)
 
 
 @kernel

@@ -116,12 +116,12 @@ class State:
         return list(map(self.keys.__getitem__, sensors.tolist()))  # type: ignore[arg-type]
 
     def link(self, sensors: Rows, rows: Rows) -> None:
-        """Tells these sensors' series their columns and peers, and the series in `rows` their rules."""
-        table, peers = self.table[sensors], self.catalog.model.peers
+        """Tells these sensors' series their columns and siblings, and the series in `rows` their rules."""
+        table, siblings = self.table[sensors], self.catalog.model.siblings
         place, columns = np.nonzero(table >= 0)
         held = table[place, columns]
         self.owners[held], self.series["column"][held] = sensors[place], columns
-        self.series["peers"][held] = table[place[:, None], peers[columns]]
+        self.series["siblings"][held] = table[place[:, None], siblings[columns]]
         rules = self.catalog.rule_rows(self.keys_of(self.owners[rows]), self.series["column"][rows].astype(np.int64))
         self.series["rule"][rows] = rules
         self._obey(rows, self.catalog.rules[["kind", "low", "high"]][rules])

@@ -1,7 +1,7 @@
 """What the rings say of the time up to a run's anchor: its recent window, its scales and its past days.
 
 An anchor's context is worked out afresh from the rings whenever it is needed, so it adds no state.
-Member 0 is the run's own series; the others are its peers.
+Member 0 is the run's own series; the others are its siblings.
 """
 
 import math
@@ -13,9 +13,9 @@ from tsmend.schema import MAX_SEGMENTS, Schema
 from tsmend.series.kinds import change, only_rises
 from tsmend.series.scale import spread_of
 from tsmend.windows.long_ring import cell_of, past_place, place_of, recall, recall_smooth, segment_cell, shared_place
-from tsmend.windows.rings import APART, MAX_PEERS, RECENT, RING, Store, is_trusted, line_at, slot_offset
+from tsmend.windows.rings import APART, MAX_SIBLINGS, RECENT, RING, Store, is_trusted, line_at, slot_offset
 
-_MEMBERS = 1 + MAX_PEERS
+_MEMBERS = 1 + MAX_SIBLINGS
 _SAMPLES = 31  # of the long ring, for a series' mean and spread; a prime, so that they fall all round the clock
 _SAMPLE_SPAN = 3 * DAY
 
@@ -55,13 +55,13 @@ ANCHOR_CONTEXT = record(
 @kernel
 def read_anchor(schema: Schema, store: Store, series: Record, slot: int, long_memory: bool, out: Record) -> None:
     """Reads the context of the trusted point in `slot`. Without `long_memory` it reads no long ring."""
-    members = 1 + schema.layout.peers
+    members = 1 + schema.layout.siblings
     out.slot, out.time = slot, series.times[slot % RING]
     out.raw = series.anchor_raw if slot == series.anchor_slot else series.values[slot % RING]
     out.first_segment = series.long.first_segment
     out.end_segment = schema.layout.segments if long_memory else out.first_segment
     for m in range(members):
-        row = series.peers[m - 1] if m else series.row
+        row = series.siblings[m - 1] if m else series.row
         offset = APART if row < 0 else slot_offset(series, store.series[row]) if m else 0
         out.rows[m], out.offsets[m] = (series.row, 0) if offset == APART else (row, offset)
         member = store.series[out.rows[m]]
@@ -99,7 +99,7 @@ def _trace(member: Record, m: int, out: Record) -> None:
 
 
 @kernel
-def peer_place(store: Store, context: Record, m: int, cell: int, place: int) -> int:
+def sibling_place(store: Store, context: Record, m: int, cell: int, place: int) -> int:
     """Where a member's long ring holds a cell that the series' own holds at `place`, or -1."""
     own, member = store.series[context.rows[0]], store.series[context.rows[m]]
     return shared_place(store, member, cell, place) if member.long.cell == own.long.cell else -1
@@ -112,7 +112,7 @@ def _sample(store: Store, series: Record, members: int, out: Record) -> None:
         cell = newest - int(span * (i + 1) / _SAMPLES)
         place = place_of(store, series, cell) if out.first_segment < out.end_segment else -1
         for m in range(members):
-            at = peer_place(store, out, m, cell, place) if m else place
+            at = sibling_place(store, out, m, cell, place) if m else place
             out.samples[m, i] = recall(store, store.series[out.rows[m]], at, out.base[m])
 
 
@@ -157,8 +157,8 @@ def _compare_segments(schema: Schema, store: Store, series: Record, out: Record)
     for s in range(out.first_segment, out.end_segment):
         cell = segment_cell(schema.layout, series, out.time, s)
         place = past_place(store, series, cell)
-        for m in range(1 + schema.layout.peers):
-            at = peer_place(store, out, m, cell, place)
+        for m in range(1 + schema.layout.siblings):
+            at = sibling_place(store, out, m, cell, place)
             out.at_anchor[s, m] = recall_smooth(store, store.series[out.rows[m]], at, out.base[m])
         count = mean = square = 0.0
         for i in range(RECENT):
@@ -188,10 +188,10 @@ def write_window(schema: Schema, store: Store, anchor: Record, window: Floats) -
         window[i, Window.IS_TRUSTED] = anchor.trusted[i]
         window[i, Window.VALUE] = clip(anchor.window[0, i] / anchor.step, -1e4, 1e4)
         window[i, Window.PAST_DAYS] = clip(past / anchor.step, -1e4, 1e4)
-        window[i, Window.FIRST_PEER] = _peer_window(store, anchor, 1, i) if schema.layout.peers >= 1 else 0.0
-        window[i, Window.SECOND_PEER] = _peer_window(store, anchor, 2, i) if schema.layout.peers >= 2 else 0.0
+        window[i, Window.FIRST_SIBLING] = _sibling_window(store, anchor, 1, i) if schema.layout.siblings >= 1 else 0.0
+        window[i, Window.SECOND_SIBLING] = _sibling_window(store, anchor, 2, i) if schema.layout.siblings >= 2 else 0.0
 
 
 @kernel
-def _peer_window(store: Store, anchor: Record, m: int, i: int) -> float:
+def _sibling_window(store: Store, anchor: Record, m: int, i: int) -> float:
     return clip(anchor.window[m, i] / store.series[anchor.rows[m]].profile.scale.step, -1e4, 1e4)

@@ -5,14 +5,14 @@ features/table.py names the row's parts. The series is described as it stands, s
 
 import math
 
-from tsmend.features.anchor import peer_place
+from tsmend.features.anchor import sibling_place
 from tsmend.features.table import (
     FIRST_PULL,
     OWN_CANDIDATES,
     Candidate,
     Context,
-    PeerCandidate,
-    PeerContext,
+    SiblingCandidate,
+    SiblingContext,
     candidate_width,
     context_width,
 )
@@ -59,9 +59,9 @@ def describe(schema: Schema, store: Store, anchor: Record, slot: int, blind: boo
     reach = 3.0 * (anchor.step * (slot - anchor.slot) / series.profile.scale.unit + abs(candidates[Candidate.DAILY]))
     for i in range(FIRST_PULL, OWN_CANDIDATES):
         candidates[i] = _within(candidates[i], reach)
-    for m in range(1, 1 + layout.peers):
+    for m in range(1, 1 + layout.siblings):
         if anchor.base[m] == anchor.base[m]:
-            _from_peer(
+            _from_sibling(
                 store, anchor, m, slot, reach, context[context_width(m - 1) :], candidates[candidate_width(m - 1) :]
             )
     settle(row, width)
@@ -91,8 +91,8 @@ def _size(profile: Record, level: float) -> float:
 
 
 @kernel
-def _size_for_peers(profile: Record, level: float) -> float:
-    """The networks have not learnt what a peer's growth means for a level that is far from any that they saw."""
+def _size_for_siblings(profile: Record, level: float) -> float:
+    """The networks have not learnt what a sibling's growth means for a level that is far from any that they saw."""
     bound = _OWN_LEVEL * profile.scale.unit if profile.scale.source == OWN else math.inf
     return clip(_size(profile, level), -bound, bound)
 
@@ -247,44 +247,44 @@ def _from_segments(
 
 
 @kernel
-def _peer_at(peer: Record, slot: int, oldest: int, base: float) -> float:
-    value = peer.values[slot % RING] if _is_doubted(peer, slot, base) else line_at(peer, slot, oldest)
-    return change(peer.profile.kind, value, base)
+def _sibling_at(sibling: Record, slot: int, oldest: int, base: float) -> float:
+    value = sibling.values[slot % RING] if _is_doubted(sibling, slot, base) else line_at(sibling, slot, oldest)
+    return change(sibling.profile.kind, value, base)
 
 
 @kernel
-def _from_peer(
+def _from_sibling(
     store: Store, anchor: Record, m: int, own_slot: int, reach: float, context: Floats, candidates: Floats
 ) -> None:
-    """How a peer has moved, put on this series' scale."""
-    peer, own, base = store.series[anchor.rows[m]], store.series[anchor.rows[0]].profile, anchor.base[m]
-    profile, unit, slot = peer.profile, own.scale.unit, own_slot + anchor.offsets[m]
+    """How a sibling has moved, put on this series' scale."""
+    sibling, own, base = store.series[anchor.rows[m]], store.series[anchor.rows[0]].profile, anchor.base[m]
+    profile, unit, slot = sibling.profile, own.scale.unit, own_slot + anchor.offsets[m]
     oldest = anchor.slot + anchor.offsets[m] - RECENT + 1
-    now, before = _peer_at(peer, slot, oldest, base), _peer_at(peer, slot - 1, oldest, base)
+    now, before = _sibling_at(sibling, slot, oldest, base), _sibling_at(sibling, slot - 1, oldest, base)
     days = daily = levels = level = 0.0
     for s in range(anchor.first_segment, anchor.end_segment):
-        then = recall_smooth(store, peer, peer_place(store, anchor, m, anchor.cells[s], anchor.places[s]), base)
+        then = recall_smooth(store, sibling, sibling_place(store, anchor, m, anchor.cells[s], anchor.places[s]), base)
         since, weight = change(profile.kind, then, anchor.at_anchor[s, m]), anchor.weights[s]
         if then == then:
             levels, level = levels + weight, level + weight * then
         if since == since:
             days, daily = days + weight, daily + weight * since
-    ratio, doubted = anchor.spread[0] / anchor.spread[m] / unit, _is_doubted(peer, slot, base)
-    present = doubted or is_trusted(peer, slot)
-    mean, own_mean, size = anchor.recent_mean[m], anchor.recent_mean[0], _size_for_peers(own, anchor.base[0])
-    context[PeerContext.IS_PRESENT], context[PeerContext.IS_SUSPECT] = present, doubted
-    context[PeerContext.FIT], context[PeerContext.RECENT_FIT] = anchor.fit[m], anchor.near_fit[m]
-    context[PeerContext.LEVEL] = clip(scaled_level(profile, base + now), -5.0, 5.0)
-    candidates[PeerCandidate.CHANGE], candidates[PeerCandidate.STEP] = now * ratio, (now - before) * ratio
-    candidates[PeerCandidate.WINDOW_MEAN] = mean * ratio
-    candidates[PeerCandidate.RECENT_REGRESSION] = (own_mean + anchor.near_slope[m] * (now - mean)) / unit
-    grown = _size_for_peers(own, anchor.base[0] + own_mean) * _growth(profile, base, now, mean)
-    candidates[PeerCandidate.GROWTH_FROM_MEAN] = (own_mean + grown) / unit
-    candidates[PeerCandidate.GROWTH] = size * _growth(profile, base, now, 0.0) / unit
-    candidates[PeerCandidate.INVERSE_GROWTH] = size * _growth(profile, base, 0.0, now) / unit
+    ratio, doubted = anchor.spread[0] / anchor.spread[m] / unit, _is_doubted(sibling, slot, base)
+    present = doubted or is_trusted(sibling, slot)
+    mean, own_mean, size = anchor.recent_mean[m], anchor.recent_mean[0], _size_for_siblings(own, anchor.base[0])
+    context[SiblingContext.IS_PRESENT], context[SiblingContext.IS_SUSPECT] = present, doubted
+    context[SiblingContext.FIT], context[SiblingContext.RECENT_FIT] = anchor.fit[m], anchor.near_fit[m]
+    context[SiblingContext.LEVEL] = clip(scaled_level(profile, base + now), -5.0, 5.0)
+    candidates[SiblingCandidate.CHANGE], candidates[SiblingCandidate.STEP] = now * ratio, (now - before) * ratio
+    candidates[SiblingCandidate.WINDOW_MEAN] = mean * ratio
+    candidates[SiblingCandidate.RECENT_REGRESSION] = (own_mean + anchor.near_slope[m] * (now - mean)) / unit
+    grown = _size_for_siblings(own, anchor.base[0] + own_mean) * _growth(profile, base, now, mean)
+    candidates[SiblingCandidate.GROWTH_FROM_MEAN] = (own_mean + grown) / unit
+    candidates[SiblingCandidate.GROWTH] = size * _growth(profile, base, now, 0.0) / unit
+    candidates[SiblingCandidate.INVERSE_GROWTH] = size * _growth(profile, base, 0.0, now) / unit
     if present:
-        candidates[PeerCandidate.OFF_DAILY_CHANGE] = (now - daily / days) * ratio if days else 0.0
+        candidates[SiblingCandidate.OFF_DAILY_CHANGE] = (now - daily / days) * ratio if days else 0.0
         if levels and not only_rises(profile.kind):
-            candidates[PeerCandidate.OFF_DAILY_LEVEL] = _within((now - level / levels) * ratio, reach)
+            candidates[SiblingCandidate.OFF_DAILY_LEVEL] = _within((now - level / levels) * ratio, reach)
         implied = (anchor.mean[0] + anchor.slope[m] * (now - anchor.mean[m])) / unit
-        candidates[PeerCandidate.REGRESSION] = _within(implied, reach + abs(now * ratio))
+        candidates[SiblingCandidate.REGRESSION] = _within(implied, reach + abs(now * ratio))

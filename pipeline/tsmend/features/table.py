@@ -3,8 +3,9 @@
 A point is described by its *context*, which has no unit, and by *candidates*: guesses at its change from the anchor,
 or parts of one, in the series' unit. The networks weigh the candidates. What is unknown is 0, and the context says so.
 
-A live row is the context, each peer's context, the candidates, and each peer's candidates. A final row goes on with
-the candidates of the reading that ended the run, and then the run's own candidates and context.
+A live row is the context, each sibling's context, the candidates, and each sibling's candidates. A *sibling* is another
+channel of the same sensor. A final row goes on with the candidates of the reading that ended the run, and then the
+run's own candidates and context.
 
 Stored weights depend on these orders. A new feature goes at the end of its group, with a migration that gives it zeros.
 """
@@ -13,14 +14,14 @@ from enum import IntEnum
 from typing import Self
 
 from tsmend.kernels import shared
-from tsmend.windows.rings import MAX_PEERS
+from tsmend.windows.rings import MAX_SIBLINGS
 
 RAW = "raw"  # comes from the faulty values, so `--no-raw-values` hides it
 GUESS = "guess"  # a whole guess, which gets a share of the output
 LINEAR = "linear"  # gets a free weight, in the networks and in the linear model
 PULL = "pull"  # a pull towards a distant level, eased to what the signal can travel
 SCALE = "scale"  # the networks also read its logarithm
-SHARED = "shared"  # the series' peers see it too
+SHARED = "shared"  # the series' siblings see it too
 PLAIN = "plain"
 
 
@@ -66,7 +67,7 @@ class Context(Feature):
     ABOVE_LEAST = PLAIN
 
 
-class PeerContext(Feature):
+class SiblingContext(Feature):
     IS_PRESENT = PLAIN
     FIT = PLAIN  # its correlation with the series over the last days,
     RECENT_FIT = PLAIN  # and in the recent window
@@ -104,7 +105,7 @@ class Candidate(Feature):
     ONE_SPREAD = LINEAR, PULL
 
 
-class PeerCandidate(Feature):
+class SiblingCandidate(Feature):
     CHANGE = LINEAR
     STEP = LINEAR
     WINDOW_MEAN = LINEAR
@@ -155,8 +156,8 @@ class Window(Feature):
     IS_TRUSTED = PLAIN
     VALUE = PLAIN
     PAST_DAYS = PLAIN
-    FIRST_PEER = PLAIN
-    SECOND_PEER = PLAIN
+    FIRST_SIBLING = PLAIN
+    SECOND_SIBLING = PLAIN
 
 
 class Surprise(Feature):
@@ -220,7 +221,9 @@ class Sequence(Feature):
     OFF_MEDIAN = PLAIN
 
 
-OWN_CONTEXT, PEER_CONTEXT, OWN_CANDIDATES, PEER_CANDIDATES = map(len, (Context, PeerContext, Candidate, PeerCandidate))
+OWN_CONTEXT, SIBLING_CONTEXT, OWN_CANDIDATES, SIBLING_CANDIDATES = map(
+    len, (Context, SiblingContext, Candidate, SiblingCandidate)
+)
 RUN_CANDIDATES, RUN_CONTEXT, SURPRISES, HINDSIGHTS = map(len, (RunCandidate, RunContext, Surprise, Hindsight))
 RUN_FEATURES = RUN_CANDIDATES + RUN_CONTEXT
 OWN_SEQUENCE, SHARED_SEQUENCE = len(Sequence), len(Sequence.tagged(SHARED))
@@ -228,33 +231,33 @@ FIRST_LINEAR, FIRST_PULL = Candidate.tagged(LINEAR)[0], Candidate.tagged(PULL)[0
 
 
 @shared
-def context_width(peers: int) -> int:
-    return OWN_CONTEXT + peers * PEER_CONTEXT
+def context_width(siblings: int) -> int:
+    return OWN_CONTEXT + siblings * SIBLING_CONTEXT
 
 
 @shared
-def candidate_width(peers: int) -> int:
-    return OWN_CANDIDATES + peers * PEER_CANDIDATES
+def candidate_width(siblings: int) -> int:
+    return OWN_CANDIDATES + siblings * SIBLING_CANDIDATES
 
 
 @shared
-def live_width(peers: int) -> int:
-    return context_width(peers) + candidate_width(peers)
+def live_width(siblings: int) -> int:
+    return context_width(siblings) + candidate_width(siblings)
 
 
-def final_width(peers: int) -> int:
-    return live_width(peers) + candidate_width(peers) + RUN_FEATURES
+def final_width(siblings: int) -> int:
+    return live_width(siblings) + candidate_width(siblings) + RUN_FEATURES
 
 
-def detector_widths(peers: int) -> tuple[int, int]:
+def detector_widths(siblings: int) -> tuple[int, int]:
     """Of the causal scorer's inputs, and of those of the scorer of closed runs."""
-    return live_width(peers) + SURPRISES, live_width(peers) + SURPRISES + RUN_FEATURES + HINDSIGHTS
+    return live_width(siblings) + SURPRISES, live_width(siblings) + SURPRISES + RUN_FEATURES + HINDSIGHTS
 
 
 @shared
-def sequence_width(peers: int) -> int:
-    return OWN_SEQUENCE + peers * SHARED_SEQUENCE
+def sequence_width(siblings: int) -> int:
+    return OWN_SEQUENCE + siblings * SHARED_SEQUENCE
 
 
-MAX_CANDIDATES, MAX_LIVE, MAX_FINAL = candidate_width(MAX_PEERS), live_width(MAX_PEERS), final_width(MAX_PEERS)
-MAX_DETECTOR, MAX_SEQUENCE = detector_widths(MAX_PEERS)[1], sequence_width(MAX_PEERS)
+MAX_CANDIDATES, MAX_LIVE, MAX_FINAL = candidate_width(MAX_SIBLINGS), live_width(MAX_SIBLINGS), final_width(MAX_SIBLINGS)
+MAX_DETECTOR, MAX_SEQUENCE = detector_widths(MAX_SIBLINGS)[1], sequence_width(MAX_SIBLINGS)

@@ -35,12 +35,12 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
     channels, profiles = old["channels"], _profiles(old, tensors)
     settings = {name: old[name] for name in ("channels", "sensors", "timezone", "segments", "mapping")}
     sizes = {name: size for name, size in old["sizes"].items() if name not in ("channels", "facts", "terms")}
-    settings["sizes"] = sizes | {"adapters": len(channels) + 1, "peers": old["partners"]}
+    settings["sizes"] = sizes | {"adapters": len(channels) + 1, "siblings": old["partners"]}
     settings["periods"], settings["former_id"] = [old["period"]], _id(old, tensors)
     rules = ({name: part for name, part in rule.items() if part != _UNDECLARED.get(name)} for rule in old["rules"])
     settings["rules"] = [rule | {"channel": name} for name, rule in zip(channels, rules, strict=True) if rule]
 
-    new = flatten("profiles", profiles) | {"peers": tensors["channels.partners"]}
+    new = flatten("profiles", profiles) | {"siblings": tensors["channels.partners"]}
     new["shapes"] = tensors["traits.shape"].reshape(-1, SHAPE_BINS)
     new |= {f"adapters.{name}": _with_mean(tensors[f"channels.{source}"]) for name, source in _ADAPTER.items()}
     new["adapters.counts"] = _with_mean(1.0 * only_rises(tensors["channels.kind"]))

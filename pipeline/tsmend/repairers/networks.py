@@ -38,7 +38,7 @@ _RAW_GUESSES = (
 
 class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     adapters: int
-    peers: int
+    siblings: int
     embedding: int = 96
     grus: tuple[int, ...] = (48, 48)
     dense: tuple[int, ...] = (64,)
@@ -48,11 +48,11 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def context(self) -> int:
-        return table.context_width(self.peers)
+        return table.context_width(self.siblings)
 
     @property
     def candidates(self) -> int:
-        return table.candidate_width(self.peers)
+        return table.candidate_width(self.siblings)
 
 
 class Guess(NamedTuple):

@@ -69,7 +69,7 @@ class Runner:
         self._cpu = networks
         self._gpu = None if self.device.type == "cpu" else copy.deepcopy(networks).to(self.device)
         self._gpu_from = _GPU_FROM if device == "auto" else 0
-        self._live_width = live_width(networks.generator.sizes.peers)
+        self._live_width = live_width(networks.generator.sizes.siblings)
         self._methods = {
             LIVE: methods_of(networks.generator.head, Method.HOLD),
             FINAL: methods_of(networks.reviser.head, Method.LINEAR),

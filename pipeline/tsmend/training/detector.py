@@ -71,7 +71,7 @@ class PointScorer(nn.Module):
 
 def _start_by_surprise(model: Model) -> None:
     """Before it has learnt anything, the causal scorer suspects what is far from the linear model's guess."""
-    scorer, surprise = model.scorers[CAUSAL], live_width(model.settings.sizes.peers) + Surprise.ERROR_SIZE
+    scorer, surprise = model.scorers[CAUSAL], live_width(model.settings.sizes.siblings) + Surprise.ERROR_SIZE
     scorer["first"][surprise, 0] = scorer["head"]["weights"][0, 0] = scorer["head"]["last"][0] = 1
     model.scorers["head"]["threshold"] = 1.0, -1.0
 
@@ -130,7 +130,7 @@ def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry:
     """`effort` scales the work down for a short training."""
     model, sizes = training.model, training.model.settings.sizes
     rows = training.rows_for(effort * _POINTS)
-    scorers = [PointScorer(sizes.adapters, width) for width in detector_widths(sizes.peers)]
+    scorers = [PointScorer(sizes.adapters, width) for width in detector_widths(sizes.siblings)]
     optimizers = [torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True) for scorer in scorers]
     _start_by_surprise(model)
     cases: list[dict[str, NDArray[Any]]] = []

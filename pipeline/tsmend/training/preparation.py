@@ -22,9 +22,9 @@ from tsmend.training.families import assign_adapters, usual_series
 from tsmend.training.findings import describe_series, sort_text
 from tsmend.training.history import Panel, arrange, by_sensor
 from tsmend.training.lag_weights import fit_lag_weights
-from tsmend.training.profiles import borrowed_profile, choose_peers, learn_profiles, measure_range, measure_scales
+from tsmend.training.profiles import borrowed_profile, choose_siblings, learn_profiles, measure_range, measure_scales
 from tsmend.training.recipes import recipe_for
-from tsmend.windows.rings import MAX_PEERS
+from tsmend.windows.rings import MAX_SIBLINGS
 
 FEWEST_ROWS = 24
 
@@ -70,7 +70,7 @@ def prepare(
     others = assign_adapters(panel, profiles, usual)
     sizes = Sizes(
         adapters=len(channels) + len(others) + 1,
-        peers=min(len(channels) - 1, MAX_PEERS) * options.other_channels,
+        siblings=min(len(channels) - 1, MAX_SIBLINGS) * options.other_channels,
         grus=recipe.grus,
         dense=recipe.dense,
         dropout=recipe.dropout,
@@ -87,7 +87,7 @@ def prepare(
         sizes=sizes,
     )
     model = Model.blank(settings)
-    model.shapes, model.peers = shapes, choose_peers(panel, profiles)
+    model.shapes, model.siblings = shapes, choose_siblings(panel, profiles)
     _store_profiles(model, panel, profiles, usual, options)
     model.adapters["far_shape"], model.adapters["far_memory"], model.adapters["far_width"] = 1, 0.5, 1.5
     counters = profiles["adapter"][only_rises(profiles["kind"]) & (usual | (profiles["adapter"] >= len(channels)))]

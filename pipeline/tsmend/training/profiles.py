@@ -1,4 +1,4 @@
-"""What a history shows of each series: its profile, its daily shape, and the channels that are its peers."""
+"""What a history shows of each series: its profile, its daily shape, and the channels that are its siblings."""
 
 import math
 import warnings
@@ -18,7 +18,7 @@ from tsmend.series.profile import BORROWED, PERIODIC, TRAINED, blank_profiles
 from tsmend.series.scale import NO_REPEATS, USUAL_GATE
 from tsmend.training.history import Panel, Rows
 from tsmend.training.scaling import fit_scaling
-from tsmend.windows.rings import MAX_PEERS, RECENT
+from tsmend.windows.rings import MAX_SIBLINGS, RECENT
 
 Array = NDArray[np.float64]
 
@@ -145,15 +145,15 @@ def borrowed_profile(members: Records) -> Records:
     return profile
 
 
-def choose_peers(panel: Panel, profiles: Records) -> NDArray[np.int32]:
+def choose_siblings(panel: Panel, profiles: Records) -> NDArray[np.int32]:
     """For each channel, the others whose levels and changes go most closely with its own."""
     thin, count = slice(None, None, len(panel.times) // _SAMPLE + 1), panel.values.shape[1]
     scale = profiles["scale"][["mean", "unit"]][panel.group_of_rows()[thin]]
-    closeness, peers = np.zeros((count, count)), np.zeros((count, MAX_PEERS), np.int32)
+    closeness, siblings = np.zeros((count, count)), np.zeros((count, MAX_SIBLINGS), np.int32)
     for columns in (panel.values[thin] - scale["mean"], slot_moves(panel, profiles)[thin]):
         with warnings.catch_warnings(action="ignore"):
             closeness += np.abs(np.nan_to_num(np.corrcoef(np.nan_to_num(np.tanh(columns / scale["unit"] / 3)).T)))
     np.fill_diagonal(closeness, -1)
-    chosen = min(count - 1, MAX_PEERS)
-    peers[:, :chosen] = np.argsort(-closeness, axis=1, kind="stable")[:, :chosen]
-    return peers
+    chosen = min(count - 1, MAX_SIBLINGS)
+    siblings[:, :chosen] = np.argsort(-closeness, axis=1, kind="stable")[:, :chosen]
+    return siblings

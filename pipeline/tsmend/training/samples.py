@@ -92,8 +92,8 @@ def _scan_block(scanner: Scanner, block: Block, state: State, drain: Drain) -> N
 
 
 def collect(scanner: Scanner, blocks: Sequence[Block]) -> Samples:
-    peers = scanner.model.settings.sizes.peers
-    widths = {LIVE: live_width(peers), FINAL: final_width(peers)}
+    siblings = scanner.model.settings.sizes.siblings
+    widths = {LIVE: live_width(siblings), FINAL: final_width(siblings)}
     found: dict[Any, list[Any]] = defaultdict(list)
 
     def drain(block: Block, _: State, output: Output) -> None:

@@ -50,7 +50,7 @@ class TwoSidedScorer(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        columns = sequence_width(model.settings.sizes.peers)
+        columns = sequence_width(model.settings.sizes.siblings)
         self.first = nn.Linear(columns, SEQUENCE_WIDTH)
         self.own = nn.Parameter(torch.zeros(len(model.adapters), columns + 1, SEQUENCE_WIDTH))
         self.lstm = nn.LSTM(SEQUENCE_WIDTH, SEQUENCE_STATE, bidirectional=True, batch_first=True)
@@ -90,7 +90,7 @@ def _shifted(block: Block, rng: np.random.Generator) -> Block:
 
 
 def _read_sequences(scanner: Scanner, blocks: list[Block]) -> Sequences:
-    width, found = sequence_width(scanner.model.settings.sizes.peers), list[list[NDArray[Any]]]()
+    width, found = sequence_width(scanner.model.settings.sizes.siblings), list[list[NDArray[Any]]]()
 
     def drain(block: Block, state: State, output: Output) -> None:
         read = output.sequences[: output.counts["sequences"]]

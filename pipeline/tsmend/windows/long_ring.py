@@ -102,9 +102,9 @@ def place_of(store: Store, series: Record, cell: int) -> int:
 
 
 @kernel
-def shared_place(store: Store, peer: Record, cell: int, place: int) -> int:
-    """A place in a series' ring, if the ring of its peer, which has the same cells, holds that cell too. Else -1."""
-    return place if peer.long.newest - store.long.shape[1] + 1 < cell < peer.long.newest else -1
+def shared_place(store: Store, sibling: Record, cell: int, place: int) -> int:
+    """A place in a series' ring, if the ring of its sibling, which has the same cells, holds that cell too. Else -1."""
+    return place if sibling.long.newest - store.long.shape[1] + 1 < cell < sibling.long.newest else -1
 
 
 @hot

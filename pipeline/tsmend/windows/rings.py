@@ -21,7 +21,7 @@ FINAL_REACH = RING - RECENT - 2
 """The longest run that the short ring holds together with its recent window and its end."""
 KNOWN = 4
 """Trusted points that a series needs before the networks are used on it."""
-MAX_PEERS = 5
+MAX_SIBLINGS = 5
 APART = 2**40
 """In place of the offset between two series' slots, where they do not line up."""
 
@@ -71,7 +71,7 @@ SERIES = record(
     reference_slot="i8",  # the latest in which a reference replaced the value
     risen="f8",  # a counter's last live repair,
     risen_from="i8",  # and that run's anchor time
-    peers=("i4", MAX_PEERS),  # their rows, closest first, or -1
+    siblings=("i4", MAX_SIBLINGS),  # their rows, closest first, or -1
     pending_jump=PENDING_JUMP,
     long=LONG_RING,
     profile=PROFILE,
@@ -129,17 +129,19 @@ def line_at(series: Record, slot: int, oldest: int) -> float:
 
 
 @kernel
-def slot_offset(series: Record, peer: Record) -> int:
-    """What to add to a slot of the series to get the peer's slot at the same time, or APART."""
-    own, other = series.profile.rhythm, peer.profile.rhythm
-    if is_held(peer.profile.kind) and peer.profile.scale.source != TRAINED:  # nothing has learnt what its jumps mean
+def slot_offset(series: Record, sibling: Record) -> int:
+    """What to add to a slot of the series to get the sibling's slot at the same time, or APART."""
+    own, other = series.profile.rhythm, sibling.profile.rhythm
+    if (
+        is_held(sibling.profile.kind) and sibling.profile.scale.source != TRAINED
+    ):  # nothing has learnt what its jumps mean
         return APART
-    if not peer.slot or (own.mode == PERIODIC) != (other.mode == PERIODIC):
+    if not sibling.slot or (own.mode == PERIODIC) != (other.mode == PERIODIC):
         return APART
     if own.mode != PERIODIC:
-        return int(peer.slot - series.slot) if peer.time == series.time else APART
-    ahead = slots_between(peer.time, series.time, own.period) if peer.time != series.time else 0
-    return int(peer.slot + ahead - series.slot) if own.period == other.period and abs(ahead) < RING else APART
+        return int(sibling.slot - series.slot) if sibling.time == series.time else APART
+    ahead = slots_between(sibling.time, series.time, own.period) if sibling.time != series.time else 0
+    return int(sibling.slot + ahead - series.slot) if own.period == other.period and abs(ahead) < RING else APART
 
 
 @kernel

@@ -23,7 +23,7 @@ def load_generator(path, tsmend_packages):
 
     torch.set_num_threads(1)
     generator = Model.load(path).networks.generator
-    rows, carry = torch.ones(1, live_width(generator.sizes.peers)), torch.zeros(1, generator.carry)
+    rows, carry = torch.ones(1, live_width(generator.sizes.siblings)), torch.zeros(1, generator.carry)
     first, window = torch.zeros(1, dtype=torch.int64), torch.zeros(1, RECENT, len(Window))
 
     @torch.inference_mode()

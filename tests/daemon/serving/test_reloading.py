@@ -23,9 +23,9 @@ from tsmend_daemon.serving.writing import Writer
 def reshaped(columns="abc", channels=None, **settings):
     """The frozen model, with each of `channels` made from the channel at that place in `columns`."""
     old, order = Model.load(small_model_path()), ["abc".index(column) for column in columns]
-    peers = [[columns.index("abc"[peer]) for peer in old.peers[column]] for column in order]
+    siblings = [[columns.index("abc"[sibling]) for sibling in old.siblings[column]] for column in order]
     changed = with_settings(old.settings, channels=tuple(channels or columns), **settings)
-    return replace(old, settings=changed, profiles=old.profiles[:, order].copy(), peers=np.array(peers, np.int32))
+    return replace(old, settings=changed, profiles=old.profiles[:, order].copy(), siblings=np.array(siblings, np.int32))
 
 
 SUCCESSORS = {

@@ -108,9 +108,9 @@ def test_another_model_takes_over_an_open_run():
 def reordered(order, channels):
     """The small model, with its channels in another order. One that comes twice is a new one."""
     model = small_model()
-    peers = np.array([order.index(c) for c in range(3)], np.int32)[model.peers[order]]
+    siblings = np.array([order.index(c) for c in range(3)], np.int32)[model.siblings[order]]
     settings = changed(model.settings, channels=channels)
-    return replace(model, settings=settings, profiles=model.profiles[:, order].copy(), peers=peers)
+    return replace(model, settings=settings, profiles=model.profiles[:, order].copy(), siblings=siblings)
 
 
 @pytest.mark.parametrize("through_snapshot", [False, True])
