@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tsmend.durations import parse_duration
-from tsmend.options import MAX_GAP_LIMIT, Detect, RepairOptions
+from tsmend.options import MAX_GAP_LIMIT, Detect, PeerScope, RepairOptions
 from tsmend.readings import SECOND
 from tsmend.series.rules import Rules, declared
 from tsmend.tables.mapping import given, settings_for, split_pair
@@ -262,8 +262,10 @@ class ServeSettings(RuleSettings):
     """What happens to a faulty value that nobody flagged."""
     max_gap: int = Field(default=96, ge=0, le=MAX_GAP_LIMIT)
     """The longest gap that is filled, in slots. 0 turns filling off."""
-    max_outage: Seconds = 604_800
-    """How long a run is repaired for. After that its values are null."""
+    max_outage: Seconds | None = None
+    """How long a run is repaired for. After that its values are null. By default 7 days, or more with good peers."""
+    peers: PeerScope = "all"
+    """Which peers a repair reads: all that this daemon holds, those in its own partition, or only its own sensor's."""
     fill_silence: bool = False
     """Fill a quiet sensor's slots as its partition's clock moves on, without waiting for its next reading."""
     revise: bool = True
@@ -296,7 +298,7 @@ class ServeSettings(RuleSettings):
 
     @property
     def repair_options(self) -> RepairOptions:
-        return self._as(RepairOptions, max_outage=round(self.max_outage * SECOND))
+        return self._as(RepairOptions, max_outage=None if self.max_outage is None else round(self.max_outage * SECOND))
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:

@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from tsmend.formats import model_file
 from tsmend.formats.records import flatten, unflatten
 from tsmend.kernels import Floats, Records
+from tsmend.peers.table import PEERING, size_of
 from tsmend.repairers.networks import Networks, Sizes
 from tsmend.schema import ADAPTER, POINT_SCORER, SHAPE_BINS, TWO_SIDED_SCORER, Schema, make_layout
-from tsmend.series.profile import NO_SHAPE, PROFILE, blank_profiles
+from tsmend.series.profile import NO_PEERING, NO_SHAPE, PROFILE, blank_profiles
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import cells_needed
 from tsmend.windows.rings import MAX_SIBLINGS
+from tsmend.windows.run_memory import MAX_PEERS
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     rules: Rules
     mapping: dict[str, Any]
     sizes: Sizes
+    peered: int = 0  # series that have peers or are one
     former_id: str = ""  # its id in the format that it was migrated from
 
 
@@ -43,6 +46,8 @@ class Model:
     profiles: Records  # (sensors + 1, C); the last row is where any other sensor starts from
     shapes: Floats  # (shapes, SHAPE_BINS)
     siblings: NDArray[np.int32]  # (C, MAX_SIBLINGS): the other channels that each reads, closest first
+    peers: Records  # (peered,)
+    precisions: Floats  # see peers/table.py
     adapters: Records
     scorers: Records  # (2,)
     two_sided: Records  # (1,)
@@ -56,6 +61,8 @@ class Model:
             blank_profiles((len(settings.sensors) + 1, count), settings.periods[0]),
             np.zeros((0, SHAPE_BINS), np.float32),
             np.zeros((count, MAX_SIBLINGS), np.int32),
+            np.zeros(settings.peered, PEERING),
+            np.zeros(0, np.float32),
             np.zeros(settings.sizes.adapters, ADAPTER),
             np.zeros(2, POINT_SCORER),
             np.zeros(1, TWO_SIDED_SCORER),
@@ -100,6 +107,19 @@ class Model:
     def trained_sensors(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.settings.sensors)}
 
+    @cached_property
+    def peer_period(self) -> int:
+        """The shortest period of the series that have a peer on another sensor, or 0 if none has."""
+        peers = self.peers
+        apart = peers["sensor"][peers["peers"]] != peers["sensor"][:, None]
+        found = peers[(apart & (np.arange(MAX_PEERS) < peers["count"][:, None])).any(axis=1)]
+        return int(self.profiles["rhythm"]["period"][found["sensor"], found["column"]].min()) if len(found) else 0
+
+    @cached_property
+    def peer_names(self) -> list[tuple[str, str]]:
+        """The sensor and the channel of each row of `peers`."""
+        return [(self.settings.sensors[s], self.channels[c]) for s, c in self.peers[["sensor", "column"]].tolist()]
+
     @property
     def id(self) -> str:
         digest = hashlib.sha256(msgspec.json.encode(self.settings))
@@ -114,13 +134,13 @@ class Model:
                 weights[-1] = weights[:-1].mean(0)
 
     def _tables(self) -> dict[str, Records]:
-        return {name: getattr(self, name) for name in ("profiles", "adapters", "scorers", "two_sided")}
+        return {name: getattr(self, name) for name in ("profiles", "peers", "adapters", "scorers", "two_sided")}
 
     def _tensors(self) -> dict[str, NDArray[Any]]:
         tensors = {name: value.cpu().numpy() for name, value in self.networks.state_dict().items()}
         for name, table in self._tables().items():
             tensors |= flatten(name, table)
-        return tensors | {"shapes": self.shapes, "siblings": self.siblings}
+        return tensors | {"shapes": self.shapes, "siblings": self.siblings, "precisions": self.precisions}
 
     def save(self, path: str | Path) -> None:
         model_file.write(Path(path), msgspec.to_builtins(self.settings), self._tensors())
@@ -133,17 +153,24 @@ class Model:
                 unflatten(name, tensors, table)
             model.shapes = np.array(tensors.pop("shapes"), np.float32).reshape(-1, SHAPE_BINS)
             model.siblings[:] = tensors.pop("siblings")
+            model.precisions = np.array(tensors.pop("precisions"), np.float32).reshape(-1)
             model.networks.load_state_dict({name: torch.tensor(value) for name, value in tensors.items()})
-            model._check()
+            model.check()
         return model
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """The kernels do not check their indices."""
         profiles, blank = self.profiles, np.zeros((), PROFILE)
         ranges = (
             (np.array(self.settings.sizes.siblings), 0, MAX_SIBLINGS + 1),
             (self.siblings, 0, len(self.channels)),
             (profiles["adapter"], 0, len(self.adapters)),
+            (profiles["peering"], NO_PEERING, len(self.peers)),
+            (self.peers["count"], 0, MAX_PEERS + 1),
+            (self.peers["peers"], 0, len(self.peers)),
+            (self.peers["sensor"], 0, len(self.settings.sensors)),
+            (self.peers["column"], 0, len(self.channels)),
+            (self.peers["start"], 0, len(self.precisions) + 1 - size_of(self.peers["count"])),
             (profiles["shape"], NO_SHAPE, len(self.shapes)),
             (profiles["rhythm"]["period"], 1, 2**50),
             (profiles["rhythm"]["turn"], 0, len(blank["rhythm"]["intervals"])),

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tsmend.errors import SettingError
-from tsmend.readings import WEEK
 
 Detect = Literal["off", "mark", "repair"]
+PeerScope = Literal["all", "partition", "off"]
 Recipe = Literal["default", "paper"]
 Scaling = Literal["zscore", "minmax"]
 Critic = Literal["none", "gan", "wgan"]
@@ -25,7 +25,10 @@ class RepairOptions:
     max_gap
         The longest gap that is filled, in slots. 0 turns filling off.
     max_outage
-        How long a run is repaired for, in microseconds. After that its values are null.
+        How long a run is repaired for, in microseconds. After that its values are null. By default that is a week, and
+        longer while the series' peers give a good repair.
+    peers
+        Which peers a repair reads: all that the engine holds, those in the same partition, or those on the same sensor.
     fill_silence
         Fill a quiet sensor's slots as its partition's clock moves on, without waiting for its next reading.
     revise
@@ -40,7 +43,8 @@ class RepairOptions:
 
     detect: Detect = "mark"
     max_gap: int = 96
-    max_outage: int = WEEK
+    max_outage: int | None = None
+    peers: PeerScope = "all"
     fill_silence: bool = False
     revise: bool = True
     max_sensors: int | None = None
@@ -52,7 +56,9 @@ class RepairOptions:
             raise SettingError(f"detect must be off, mark or repair, not {self.detect!r}")
         if not 0 <= self.max_gap <= MAX_GAP_LIMIT:
             raise SettingError(f"max_gap must be from 0 to {MAX_GAP_LIMIT:,} slots, not {self.max_gap}")
-        if self.max_outage < 0:
+        if self.peers not in ("all", "partition", "off"):
+            raise SettingError(f"peers must be all, partition or off, not {self.peers!r}")
+        if self.max_outage is not None and self.max_outage < 0:
             raise SettingError("max_outage cannot be negative")
 
 
@@ -91,7 +97,7 @@ class TrainOptions:
     raw_values
         Let the generator read faulty values and the IMR estimate.
     other_channels
-        Let the generator read the sensor's other channels.
+        Let the generator read other series: the sensor's other channels, and peers.
     own_outputs
         Train on the generator's own earlier outputs, in place of the true values.
     """

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsmend.errors import SettingError
-from tsmend.features.table import MAX_CANDIDATES, MAX_DETECTOR, MAX_SEQUENCE, candidate_width, context_width
+from tsmend.features.table import (
+    MAX_CANDIDATES,
+    MAX_DETECTOR,
+    MAX_SEQUENCE,
+    PEER_CANDIDATES,
+    candidate_width,
+    context_width,
+)
 from tsmend.kernels import Floats, Record, Records, kernel, record, shared
 from tsmend.paper.segments import segment_lags
 from tsmend.readings import DAY, HOUR, WEEK
@@ -17,8 +24,8 @@ from tsmend.series.profile import NO_SHAPE
 MAX_SEGMENTS = 64
 SHAPE_BINS = 96
 WEEK_BINS = 28
-AGE_BANDS = (2.0, 12.0)
-"""The ages at which a linear model, and an interval's stretch, give way to the next."""
+AGE_BANDS = (2.0, 12.0, 127.0, 512.0)
+"""The ages at which a linear model, a blend and an interval's stretch give way to the next."""
 BANDS = len(AGE_BANDS) + 1
 SCORER_WIDTH, SCORER_WAIST, SEQUENCE_WIDTH, SEQUENCE_STATE = 48, 16, 32, 24
 CAUSAL, HINDSIGHT = range(2)
@@ -36,9 +43,11 @@ LAYOUT = record(
 
 ADAPTER = record(
     regression=("f4", (BANDS, MAX_CANDIDATES)),  # the detector's linear model
+    expectation=("f4", (BANDS, MAX_CANDIDATES + PEER_CANDIDATES)),  # the linear model that errors are tracked against
+    reach="f8",  # the longest run that the networks have learnt from, in slots
     lag_weights=("f4", (WEEK_BINS, MAX_SEGMENTS)),  # how far each segment can be trusted at each time of the week
     counts="f8",  # 1 if its family are counters; under any other adapter the networks do not repair a counter
-    far_shape="f8",  # past the generator's reach: 1 to follow the daily shape, 0 to hold
+    far_shape="f8",  # past that: 1 to follow the daily shape, 0 to hold
     far_memory="f8",  # the share of the anchor's departure from the shape that lasts
     far_width="f8",  # half the interval, in the series' spread
     scorer_bias=("f4", (2, SCORER_WIDTH)),  # of each point scorer's first layer
@@ -92,7 +101,7 @@ def make_layout(segments: tuple[int, int, int], siblings: int, timezone: str) ->
 
 @shared
 def band_of(age: Any) -> Any:
-    return 1 * (age > AGE_BANDS[0]) + 1 * (age > AGE_BANDS[1])
+    return 1 * (age > AGE_BANDS[0]) + (age > AGE_BANDS[1]) + (age > AGE_BANDS[2]) + (age > AGE_BANDS[3])
 
 
 @shared

@@ -47,7 +47,8 @@ def profiled(history, rules=(), timezone="UTC"):
     found, frozen = prepare(history, CHANNELS, TrainOptions(), rules, timezone, {}).model, small_model()
     found.profiles["adapter"] = np.arange(len(CHANNELS))
     settings = changed(found.settings, sizes=frozen.settings.sizes)
-    return replace(frozen, settings=settings, profiles=found.profiles, shapes=found.shapes)
+    parts = {name: getattr(found, name) for name in ("profiles", "shapes", "peers", "precisions")}
+    return replace(frozen, settings=settings, **parts)
 
 
 def mended(source, history, stream, **options):

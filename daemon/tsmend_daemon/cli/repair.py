@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-from tsmend.options import Detect
+from tsmend.options import Detect, PeerScope
 from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import NO_MAPPING, NO_RULES, MappingFlags, RuleFlags
 
@@ -28,6 +28,7 @@ def repair(
     detect: Detect | None = None,
     max_gap: int | None = None,
     max_outage: str | None = None,
+    peers: PeerScope | None = None,
     device: str | None = None,
     mapping: MappingFlags = NO_MAPPING,
     declared: RuleFlags = NO_RULES,
@@ -64,7 +65,9 @@ def repair(
     max_gap
         The longest gap that is filled, in slots. 96 by default; 0 turns filling off.
     max_outage
-        How long a run of faults is repaired for. 7d by default.
+        How long a run of faults is repaired for. By default 7d, and longer while the series' peers give a good repair.
+    peers
+        Which related series a repair reads: all (the default), or with off only those of its own sensor.
     device
         auto (the default), cpu, cuda or cuda:N.
     imr_order
@@ -77,7 +80,7 @@ def repair(
     from tsmend.api.job import Job, Outputs, run
     from tsmend.api.methods import way_of
 
-    settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "device": device}
+    settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "peers": peers, "device": device}
     imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
     chosen = {name: value for name, value in (settings | imr).items() if value is not None}
     job = Job(file, way_of(model, method, live, declared.read(), chosen), mapping.overrides(), reviewed, references)

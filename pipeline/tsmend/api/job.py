@@ -15,6 +15,7 @@ import polars as pl
 from tsmend.api.account import account_of
 from tsmend.api.frames import like
 from tsmend.api.methods import Way
+from tsmend.api.scans import Scans
 from tsmend.drift.history import Drift, measure_drift
 from tsmend.drift.known import rules_by_series
 from tsmend.drift.references import read_references
@@ -142,8 +143,8 @@ def run(job: Job, traced: bool) -> Iterator[Outcome]:
         gathered_patches() as patches,
         tracing() as tracer,
     ):
-        step, verdicts = way.stepper(parser), _verdicts(job, parser)
-        step, drift = verdicts.around(step) if verdicts else step, _drift(job, parser, verdicts)
+        scans, verdicts = way.stepper(parser), _verdicts(job, parser)
+        step, drift = verdicts.around(scans) if verdicts else scans, _drift(job, parser, verdicts)
         step = drift.offsets.around(step) if drift else step
         for batch in way.batches(parser):
             patches.add(batch, result := step(batch.readings), way.audited)
@@ -151,6 +152,9 @@ def run(job: Job, traced: bool) -> Iterator[Outcome]:
             spiked = spiked or (way.truths_stand_alone and makes_a_spike(batch.readings))
             if traced:
                 tracer.add(batch, result)
+        if isinstance(scans, Scans) and scans.rewind():
+            for batch in in_batches(parser):
+                patches.add_earlier(batch, step(batch.readings).revisions)
         if verdicts:
             verdicts.check()
         mender = Mender(parser, patches.settle())

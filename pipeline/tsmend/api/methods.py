@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tsmend.api.models import PathLike, load, mapping_of
+from tsmend.api.scans import Scans
 from tsmend.api.settings import repair_options
 from tsmend.errors import SettingError
 from tsmend.options import RepairOptions
@@ -41,11 +42,8 @@ class ByModel:
     def stepper(self, parser: Parser) -> Step:
         from tsmend.engine.engine import Engine
 
-        engine = Engine(
-            self.model, self.options, for_channels(self.rules, self.model.channels, open_ended=parser.mapping.is_long)
-        )
-        state = engine.new_state()
-        return lambda readings: engine.step([(state, readings)])[0]
+        rules = for_channels(self.rules, self.model.channels, open_ended=parser.mapping.is_long)
+        return Scans(Engine(self.model, self.options, rules, twice=True))
 
     def batches(self, parser: Parser) -> Iterator[TableChunk]:
         from tsmend.api.coverage import describe_unknown, series_in

@@ -11,7 +11,7 @@ from tsmend.options import RepairOptions
 from tsmend.series.rules import GivenRules, Rule, Rules, rules_of
 from tsmend.tables.mapping import Mapping
 
-REPAIR_SETTINGS = ("detect", "max_gap", "max_outage", "device")
+REPAIR_SETTINGS = ("detect", "max_gap", "max_outage", "peers", "device")
 
 
 def split(settings: dict[str, Any], own: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tsmend.detect.checks import returns
 from tsmend.detect.scorers import score_sequence
 from tsmend.engine.buffers import Scan
-from tsmend.engine.runs import publish_restored, repair_finally, suits_networks
+from tsmend.engine.closing import publish_restored, repair_finally
+from tsmend.engine.runs import suits_networks
 from tsmend.features.sequence import write_sequence
 from tsmend.features.table import OWN_SEQUENCE, SHARED_SEQUENCE, sequence_width
 from tsmend.kernels import Record, kernel

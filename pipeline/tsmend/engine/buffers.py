@@ -11,8 +11,12 @@ import numpy as np
 
 from tsmend.detect.scorers import LAYERS
 from tsmend.features.anchor import ANCHOR_CONTEXT
+from tsmend.features.final import RUN_END
+from tsmend.features.outlook import OUTLOOK_SCRATCH
 from tsmend.features.table import MAX_DETECTOR, MAX_FINAL, MAX_LIVE, MAX_SEQUENCE, OWN_SEQUENCE
 from tsmend.kernels import NEVER, Floats, Record, Records, kernel, record
+from tsmend.peers.guess import NAMED_PEERS
+from tsmend.peers.table import Peers
 from tsmend.repairers.points import LANE, POINT, SETTLED, Output, take_profile
 from tsmend.repairs import Method
 from tsmend.schema import Schema
@@ -20,25 +24,29 @@ from tsmend.windows.rings import RING, Store
 
 ROOM = 8192
 """Points, past which the output is full."""
-_SEQUENCES = 64
+_SEQUENCES = _ENDS = 64
 
 
 class ScanConfig(NamedTuple):
     max_gap: int
     max_outage: int
+    outlast: bool  # good peers keep a run's repairs going past max_outage, and so does its end
     horizon: int
     fill_silence: bool
     revise: bool
     shadow_every: int  # 0 for never, like the next
     audit_every: int
+    keep_ends: bool = False  # of long runs, for a second scan
+    second_scan: bool = False  # it makes no repair but the final ones that the first could not
     # The rest are for training.
+    far_every: int = 1  # of a long run's points, one in so many is put out
     long_memory: bool = True  # repairs read the long ring
     learn_rhythm: bool = True
     keep_scored: bool = False
     keep_sequences: bool = False  # in place of scoring them
 
 
-COUNTS = record(points="i8", lanes="i8", live="i8", final="i8", scored="i8", sequences="i8")
+COUNTS = record(points="i8", lanes="i8", live="i8", final="i8", scored="i8", sequences="i8", ends="i8")
 """How much of each part of the output is in use."""
 
 SCORED = record(row="i4", adapter="i4", time="i8", scorer="i4", score="f4", features=("f4", MAX_DETECTOR))
@@ -69,7 +77,14 @@ AUDIT = record(
 )
 """One series of the sensor that is being audited."""
 
-ROWS = record(anchor=ANCHOR_CONTEXT, at_end=("f4", MAX_LIVE), row=("f4", MAX_FINAL), real=("u1", RING), layers=LAYERS)
+ROWS = record(
+    anchor=ANCHOR_CONTEXT,
+    end=RUN_END,
+    outlook=OUTLOOK_SCRATCH,
+    row=("f4", MAX_FINAL),
+    real=("u1", RING),
+    layers=LAYERS,
+)
 
 
 class Scratch(NamedTuple):
@@ -82,11 +97,14 @@ class Scratch(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """One partition's scan. Only the store, the output and the scratch space are written to."""
+    """One partition's scan. Only the store, the peers' addresses, the output and the scratch space are written to."""
 
     config: ScanConfig
     schema: Schema
     rules: Records
+    peers: Peers
+    foreseen: Records  # for a second scan: the ends that the first found, by series and time
+    part: int
     store: Store
     output: Output
     scratch: Scratch
@@ -96,7 +114,8 @@ def make_output(channels: int, max_gap: int) -> Output:
     size = ROOM + channels * (max_gap + 4 * RING)  # with the most that one reading can add
     live, final = record(row=("f4", MAX_LIVE)), record(row=("f4", MAX_FINAL))
     buffers = [np.zeros(size, kind) for kind in (POINT, LANE, live, final, SCORED)]
-    return Output._make([np.zeros(1, COUNTS)[0], *buffers, np.zeros(_SEQUENCES + channels, SEQUENCE)])
+    buffers += [np.zeros(_SEQUENCES + channels, SEQUENCE), np.zeros(_ENDS + 4 * channels, RUN_END)]
+    return Output._make([np.zeros(1, COUNTS)[0], *buffers])
 
 
 def make_scratch(channels: int, cells: int) -> Scratch:
@@ -111,7 +130,7 @@ def clear(output: Output) -> None:
 
 @kernel
 def is_full(counts: Record) -> bool:
-    return bool(counts.points >= ROOM or counts.scored >= ROOM or counts.sequences >= _SEQUENCES)
+    return bool(max(counts.points, counts.scored) >= ROOM or counts.sequences >= _SEQUENCES or counts.ends >= _ENDS)
 
 
 @kernel
@@ -123,6 +142,8 @@ def add_bare(output: Output, column: int, time: int, raw: float, route: int, rea
     point.route, point.reason, point.needs, point.method = route, reason, SETTLED, Method.NONE.value
     point.value = point.start = point.end = point.rest = math.nan
     point.width, point.anchor_time = 0.0, NEVER
+    for i in range(NAMED_PEERS):
+        point.peers[i] = -1
     return point
 
 

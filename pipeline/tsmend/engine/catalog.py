@@ -21,6 +21,7 @@ class Catalog:
     """`rules` come after the model's own, and so win."""
 
     def __init__(self, model: Model, rules: Rules, detect: Detect) -> None:
+        model.check()
         self.model, self.model_id, self.schema = model, model.id, model.schema
         self.rules: Records = np.zeros(0, RULE)
         self._declared, self._detect = (*model.rules, *rules), detect

@@ -1,12 +1,12 @@
 """The engine that files, the daemon and training share.
 
-It reads no clock and does no I/O. Its output is a function of the model, the rules and each sensor's readings, however
-they are cut into batches.
+It reads no clock and does no I/O. A stream's output is a function of the model, the rules and its readings, however
+they are cut into batches. Peers in other streams are read as they stand.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,17 @@ from tsmend.engine import handover
 from tsmend.engine.audit import AUDIT_EVERY
 from tsmend.engine.buffers import Scan, ScanConfig, clear, make_output, make_scratch
 from tsmend.engine.catalog import Catalog, Key
+from tsmend.engine.directory import Directory
 from tsmend.engine.results import gather
 from tsmend.engine.scan import PROBE, ScanInput, count_ahead, scan_readings
 from tsmend.engine.state import State, sensor_bytes
+from tsmend.engine.turns import turns
 from tsmend.errors import InputError
 from tsmend.formats.records import Arrays
 from tsmend.model import Model
 from tsmend.options import RepairOptions
-from tsmend.readings import HOUR, Mark, Readings, marks_of
+from tsmend.peers.table import Peers
+from tsmend.readings import HOUR, WEEK, Mark, Readings, marks_of
 from tsmend.repairers.finish import finish
 from tsmend.repairers.points import Output
 from tsmend.repairers.waves import Runner
@@ -35,7 +38,7 @@ STATE_BUDGET = 4 * 2**30
 """Bytes of rings, where the options set no limit on sensors."""
 
 Part = tuple[State, Readings]
-Drain = Callable[[Output, list[tuple[int, int]]], None]
+Drain = Callable[[Output], None]
 
 
 class Scanner:
@@ -47,12 +50,14 @@ class Scanner:
         model, channels = self.model, len(self.model.channels)
         period = min(max(model.settings.periods), max(model.period, HOUR))
         span = span_of(model.longest_lag, period)
-        self.horizon = max(span, options.max_outage) + (3 * RING + options.max_gap) * period
+        max_outage = WEEK if options.max_outage is None else options.max_outage
+        self.horizon = max(span, max_outage) + (3 * RING + options.max_gap) * period
         self.max_sensors = options.max_sensors or STATE_BUDGET // sensor_bytes(model)
         self.audited = catalog.may_replace and options.revise
         self.config = ScanConfig(
             max_gap=int(options.max_gap),
-            max_outage=int(options.max_outage),
+            max_outage=int(max_outage),
+            outlast=options.max_outage is None,
             horizon=int(self.horizon),
             fill_silence=bool(options.fill_silence),
             revise=bool(options.revise),
@@ -60,12 +65,29 @@ class Scanner:
             audit_every=AUDIT_EVERY * self.audited,
         )._replace(**training)
         self.output, self.scratch = make_output(channels, options.max_gap), make_scratch(channels, model.cells)
-        self._states: WeakSet[State] = WeakSet()
+        self._states: WeakKeyDictionary[State, Directory] = WeakKeyDictionary()
+        self.tick = model.peer_period if options.peers == "all" else 0  # unless 0, streams are taken in steps of this
+        self._shared = Directory(len(model.peers)) if self.tick else None
 
     def new_state(self) -> State:
-        state = State(self.catalog)
-        self._states.add(state)
+        self._hold(state := State(self.catalog))
         return state
+
+    def _hold(self, state: State) -> None:
+        self._states[state] = self._shared or Directory(len(self.model.peers))
+
+    def retrace(self, state: State) -> State | None:
+        """A state for a second scan of all that `state` has seen, if that had long runs. `state` is of no more use."""
+        if not state.ends:
+            return None
+        again, ends = self.new_state(), np.concatenate(state.ends, dtype=state.foreseen.dtype)
+        again.foreseen = ends[np.lexsort((ends["since"], ends["row"]))]
+        del self._states[state]
+        return again
+
+    @property
+    def second_config(self) -> ScanConfig:
+        return self.config._replace(revise=False, shadow_every=0, audit_every=0, keep_ends=False, second_scan=True)
 
     def restore(self, arrays: Arrays, meta: dict[str, str]) -> State:
         handover.restore(state := self.new_state(), arrays, meta)
@@ -73,7 +95,7 @@ class Scanner:
 
     def adopt(self, state: State) -> None:
         handover.hand_over(state, self.catalog)
-        self._states.add(state)
+        self._hold(state)
 
     def fills_ahead(self, state: State, readings: Readings) -> NDArray[np.int64]:
         """How many slots each reading may fill, or revise of the runs now open."""
@@ -86,26 +108,34 @@ class Scanner:
         return fills
 
     def scan(self, parts: Sequence[Part], drain: Drain, config: ScanConfig | None = None) -> list[ScanInput]:
-        """Scans every part. When the output is full, and at the end, `drain` gets it with each part's first point."""
-        output, batches, starts = self.output, [], []
+        """Scans every part. When the output is full, and at the end, `drain` gets it."""
+        output, batches = self.output, [self._input(state, readings) for state, readings in parts]
+        held = [state for state in self._states if state.catalog is self.catalog] if self.tick else []
+        scans = [self._scan_of(number, state, held, config or self.config) for number, (state, _) in enumerate(parts)]
+        sensors, done = [state.sensors for state, _ in parts], [0] * len(parts)
+        whole = [(number, len(batch.times)) for number, batch in enumerate(batches)]
         clear(output)
-        for number, (state, readings) in enumerate(parts):
-            batches.append(self._input(state, readings))
-            scan = Scan(
-                config or self.config, self.catalog.schema, self.catalog.rules, state.store, output, self.scratch
-            )
-            done = 0
-            while done < len(readings):
-                starts.append((number, int(output.counts["points"])))
-                first_lane = int(output.counts["lanes"])
-                done = scan_readings(scan, state.sensors, batches[-1], done)
-                output.lanes["part"][first_lane : output.counts["lanes"]] = number
-                if done < len(readings):
-                    drain(output, starts)
+        for number, end in turns([batch.times for batch in batches], self.tick) if self.tick and parts[1:] else whole:
+            while done[number] < end:
+                done[number] = scan_readings(scans[number], sensors[number], batches[number], done[number], end)
+                if count := int(output.counts["ends"]):
+                    parts[number][0].ends.append(output.ends[:count].copy())
+                    output.counts["ends"] = 0
+                elif done[number] < end:
+                    drain(output)
                     clear(output)
-                    starts = []
-        drain(output, starts)
+        drain(output)
         return batches
+
+    def _scan_of(self, number: int, state: State, held: list[State], config: ScanConfig) -> Scan:
+        """`held` is every state that the part's peers may lie in, or none if they lie in its own."""
+        model, catalog, directory = self.model, self.catalog, self._states[state]
+        if not (held and number):
+            directory.refresh(held or [state])
+        peers = Peers(model.peers, model.precisions, directory.addresses, state.store, self.options.peers == "off")
+        return Scan(
+            config, catalog.schema, catalog.rules, peers, state.foreseen, number, state.store, self.output, self.scratch
+        )
 
     def _sensors_of(self, state: State, readings: Readings) -> NDArray[np.int64]:
         keys: Sequence[Key] = readings.sensors
@@ -161,9 +191,12 @@ def _dense(array: NDArray[Any], kind: str) -> NDArray[Any]:
 class Engine(Scanner):
     """Repairs streams of readings. One thread may use it at a time. `rules` win over the model's own."""
 
-    def __init__(self, model: Model, options: RepairOptions | None = None, rules: Rules = ()) -> None:
+    def __init__(
+        self, model: Model, options: RepairOptions | None = None, rules: Rules = (), *, twice: bool = False
+    ) -> None:
+        """`twice` says that the readings can be scanned again: see `retrace`."""
         options = options or RepairOptions()
-        super().__init__(Catalog(model, rules, options.detect), options)
+        super().__init__(Catalog(model, rules, options.detect), options, keep_ends=twice and options.revise)
         self._runner = Runner(model.networks, options.device)
         self._warm()
 
@@ -179,19 +212,23 @@ class Engine(Scanner):
         """Repairs a batch from each of several streams. Each state may appear once."""
         found: list[list[NDArray[np.uint8]]] = [[] for _ in parts]
 
-        def drain(output: Output, starts: list[tuple[int, int]]) -> None:
+        def drain(output: Output) -> None:
             self._runner.run(output, [state.carry for state, _ in parts])
-            ends = [start for _, start in starts[1:]] + [int(output.counts["points"])]
-            for (number, start), end in zip(starts, ends, strict=False):
-                if end > start:
-                    finish(parts[number][0].series, output.points[start:end])
-                    found[number].append(output.points[start:end].view(np.uint8).copy())
+            points = output.points[: output.counts["points"]]
+            owners, rows = points["part"], points.view(np.uint8).reshape(-1, points.itemsize)
+            for number in np.flatnonzero(np.bincount(owners)).tolist():
+                found[number].append((rows.copy() if len(parts) == 1 else rows[owners == number]).reshape(-1))
+                finish(parts[number][0].series, found[number][-1].view(points.dtype))
 
         batches = self.scan(parts, drain, config)
         return [
             gather(state, batch, points, readings)
             for (state, readings), batch, points in zip(parts, batches, found, strict=True)
         ]
+
+    def revisit(self, state: State, readings: Readings) -> Result:
+        """With a state from `retrace`: revises the points that had left the rings when their runs ended."""
+        return self.step([(state, readings)], self.second_config)[0]
 
     def absorb(self, state: State, readings: Readings) -> None:
         """Brings a state up to date, with output off."""
@@ -206,4 +243,4 @@ class Engine(Scanner):
         self.fills_ahead(state, readings)
         self.step([(state, readings)])
         fit_rings(self.catalog.schema.layout, state.series[:0], state.long, state.long)
-        self._states.discard(state)
+        del self._states[state]

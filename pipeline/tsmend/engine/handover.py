@@ -12,7 +12,7 @@ from tsmend.engine.clock import SENSOR
 from tsmend.engine.state import State
 from tsmend.errors import ModelError
 from tsmend.formats.records import Arrays, flatten, unflatten
-from tsmend.series.profile import NO_SHAPE, OWN, PERIODIC, TRAINED
+from tsmend.series.profile import NO_PEERING, NO_SHAPE, OWN, PERIODIC, TRAINED
 from tsmend.windows.long_ring import fit_rings
 from tsmend.windows.rings import SERIES
 
@@ -114,7 +114,7 @@ def _renew_profiles(state: State, rows: np.ndarray, fresh: np.ndarray, learnt: b
     rhythm["trained"], rhythm["misses"][known] = fresh["rhythm"]["trained"], fresh["rhythm"]["misses"][known]
     if not learnt:
         rhythm["mode"], rhythm["sure"] = fresh["rhythm"]["mode"], periodic
-    old["adapter"], old["shape"] = fresh["adapter"], NO_SHAPE
+    old["adapter"], old["shape"], old["peering"] = fresh["adapter"], NO_SHAPE, NO_PEERING
     old["scale"]["source"][(old["scale"]["source"] == TRAINED) & ~known] = OWN
     fresh["rhythm"], fresh["habits"]["last"] = rhythm, old["habits"]["last"]
     fresh["habits"]["spelling"] = np.maximum(fresh["habits"]["spelling"], old["habits"]["spelling"])

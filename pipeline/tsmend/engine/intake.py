@@ -9,10 +9,13 @@ import numpy as np
 
 from tsmend.detect.checks import suspects_agree
 from tsmend.engine.buffers import Scan, add_point, set_exact
-from tsmend.engine.runs import close, release, repair_live, restore, suits_networks
+from tsmend.engine.closing import close, release, restore
+from tsmend.engine.runs import repair_live, suits_networks
 from tsmend.engine.verdicts import FOLLOWED, judge
-from tsmend.features.live import JUMP
+from tsmend.features.outlook import start_memory
+from tsmend.features.raw import JUMP
 from tsmend.kernels import NEVER, Record, hot, kernel
+from tsmend.peers.reading import announce
 from tsmend.readings import Mark
 from tsmend.repairers.points import FILL, REPAIR, SHADOW
 from tsmend.repairs import Method, Reason
@@ -156,12 +159,14 @@ def _anchor(scan: Scan, series: Record) -> None:
     series.anchor_slot, series.anchor_time, series.valued = series.slot, time, time
     series.anchor = series.anchor_raw = value
     series.known = min(series.known + 1, KNOWN)
+    announce(scan.peers, series)
 
 
 @kernel
 def open_run(series: Record) -> None:
     if not series.open:
-        series.open, series.run_since = True, series.time
+        series.open, series.run_since, series.run_slot = True, series.time, series.slot
+        start_memory(series.run, series.profile, series.anchor_slot, series.anchor_raw, series.anchor)
 
 
 @kernel

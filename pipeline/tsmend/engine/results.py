@@ -32,7 +32,7 @@ def gather(state: State, batch: ScanInput, found: list[NDArray[np.uint8]], readi
         np.flatnonzero(points["route"] == r) for r in (REPAIR, FILL, REVISION, SHADOW)
     )
     return Result(
-        _of_readings(points, repairs, readings),
+        _of_readings(points, repairs, readings, state),
         _of_series(points, fills, state),
         _of_series(points, revisions, state),
         batch.suspects,
@@ -42,12 +42,12 @@ def gather(state: State, batch: ScanInput, found: list[NDArray[np.uint8]], readi
     )
 
 
-def _of_readings(points: Records, chosen: Rows, readings: Readings) -> Points:
+def _of_readings(points: Records, chosen: Rows, readings: Readings, state: State) -> Points:
     if not len(chosen):
         return _NO_POINTS
     rows = points["reading"][chosen].tolist()
     labels = None if readings.labels is None else list(map(readings.labels.__getitem__, rows))
-    return _columns(points, chosen, list(map(readings.sensors.__getitem__, rows)), labels)
+    return _columns(points, chosen, list(map(readings.sensors.__getitem__, rows)), labels, state)
 
 
 def _of_series(points: Records, chosen: Rows, state: State) -> Points:
@@ -57,16 +57,32 @@ def _of_series(points: Records, chosen: Rows, state: State) -> Points:
     order = np.lexsort([points["time"][chosen], owners, points["reading"][chosen]])
     keys = state.keys_of(owners[order])
     if tuple not in set(map(type, keys)):
-        return _columns(points, chosen[order], keys, None)  # type: ignore[arg-type]
+        return _columns(points, chosen[order], keys, None, state)  # type: ignore[arg-type]
     sensors, labels = zip(*(key if isinstance(key, tuple) else (key, None) for key in keys), strict=True)
-    return _columns(points, chosen[order], sensors, labels)
+    return _columns(points, chosen[order], sensors, labels, state)
 
 
-def _columns(points: Records, chosen: Rows, sensors: Sequence[str], labels: Sequence[str | None] | None) -> Points:
+def _columns(
+    points: Records, chosen: Rows, sensors: Sequence[str], labels: Sequence[str | None] | None, state: State
+) -> Points:
     spelling, columns = points["spelling"][chosen], {name: points[name][chosen] for name in _COLUMNS}
     return Points(
-        points["reading"][chosen], sensors, **columns, spelling=spelling if spelling.any() else None, label=labels
+        points["reading"][chosen],
+        sensors,
+        **columns,
+        spelling=spelling if spelling.any() else None,
+        label=labels,
+        peers=_peer_names(points["peers"][chosen], state),
     )
+
+
+def _peer_names(peers: NDArray[np.int32], state: State) -> list[tuple[tuple[str, str], ...]] | None:
+    """Points that lean on the same peers share one tuple."""
+    if peers.max() < 0:
+        return None
+    names, numbers = state.catalog.model.peer_names, list(zip(*peers.T.tolist(), strict=True))
+    named = {own: tuple(names[number] for number in own if number >= 0) for own in set(numbers)}
+    return list(map(named.__getitem__, numbers))
 
 
 def _shadow(points: Records) -> Shadow:

@@ -54,10 +54,10 @@ class ScanInput(NamedTuple):
 
 
 @entry
-def scan_readings(scan: Scan, sensors: Sensors, batch: ScanInput, start: int) -> int:
-    """Scans from `start` until the batch ends or the output is full, and returns how far it came."""
-    output, first_lane, i = scan.output, scan.output.counts.lanes, start
-    while i < len(batch.times) and not is_full(output.counts):
+def scan_readings(scan: Scan, sensors: Sensors, batch: ScanInput, start: int, end: int) -> int:
+    """Scans from `start` until `end` or until the output is full, and returns how far it came."""
+    output, i = scan.output, start
+    while i < end and not is_full(output.counts):
         first, swept = output.counts.points, True
         if scan.config.fill_silence and sensors.clock.sweep >= 0:
             swept = _fill_silence(scan, sensors)
@@ -66,10 +66,8 @@ def scan_readings(scan: Scan, sensors: Sensors, batch: ScanInput, start: int) ->
         elif swept:
             _pass_untracked(scan, batch, i)
         for number in range(first, output.counts.points):
-            output.points[number].reading = i
+            output.points[number].reading, output.points[number].part = i, scan.part
         i += swept
-    for number in range(first_lane, output.counts.lanes):
-        scan.store.series[output.lanes[number].row].lane = -1
     return i
 
 

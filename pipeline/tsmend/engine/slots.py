@@ -3,8 +3,9 @@
 import math
 
 from tsmend.engine.buffers import Scan
+from tsmend.engine.closing import pass_slots
 from tsmend.engine.intake import act_on_point, follow_suspects, judge_point, open_run, state_of, write_point
-from tsmend.engine.runs import repair_live, suits_networks
+from tsmend.engine.runs import repair_live
 from tsmend.engine.untimely import pass_point
 from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.repairers.points import FILL
@@ -18,7 +19,6 @@ from tsmend.windows.long_ring import advance_cells, fit_ring
 from tsmend.windows.rings import (
     EMPTY,
     FILLED,
-    FINAL_REACH,
     FLAGGED,
     MISSING,
     REACH,
@@ -74,6 +74,8 @@ def _heard(series: Record) -> int:
 
 @hot
 def _advance(scan: Scan, series: Record, slots: int, time: int) -> None:
+    if series.open:
+        pass_slots(scan, series, slots)
     advance_slots(series, slots, time)
     advance_cells(scan.store, series, time)
 
@@ -170,8 +172,7 @@ def _fill_slot(scan: Scan, series: Record, time: int, since: int, until: int, en
         scan.schema.layout.zone, rhythm, time, since, until
     ):
         return
-    plain = not suits_networks(scan, series) or slot - series.anchor_slot > REACH
-    waits = end > 0 and (end - slot < RING if plain else end - series.anchor_slot - 1 <= FINAL_REACH)
+    waits = end > 0 and end - slot < RING
     write(series, UNFILLED if waits else FILLED, math.nan, time)
     open_run(series)
     series.last = math.nan

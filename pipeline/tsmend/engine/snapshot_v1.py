@@ -55,6 +55,7 @@ def migrate(old: Arrays, meta: dict[str, str]) -> tuple[Arrays, dict[str, str]]:
             series[name] = source[name]
     series["row"], series["lane"], series["audited"], series["passed"] = np.arange(len(series)), -1, -1, NEVER
     series["good_slot"], series["run_since"], series["far"] = tracks["anchor_slot"], own["since"], tracks["wild"]
+    series["run"]["folded"]["first"] = series["run"]["folded"]["suspect"] = np.nan
     jump, ring = series["pending_jump"], series["long"]
     jump["time"], jump["value"] = own["stray"], tracks["stray"]
     jump["truth"], jump["mark"] = tracks["stray_truth"], tracks["stray_mark"]

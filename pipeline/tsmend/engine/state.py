@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from tsmend.engine.catalog import Catalog, Key
 from tsmend.engine.clock import CLOCK, SENSOR, idle_sensors
 from tsmend.engine.scan import Sensors
+from tsmend.features.final import RUN_END
 from tsmend.kernels import Records
 from tsmend.model import Model
 from tsmend.series.profile import AUTO, NO_SHAPE, OWN
 from tsmend.windows.rings import SERIES, Store
 
 Rows = NDArray[np.int64]
+_serials = count()
 
 
 def sensor_bytes(model: Model) -> int:
@@ -37,7 +39,7 @@ class State:
 
     def __init__(self, catalog: Catalog) -> None:
         model = catalog.model
-        self.catalog = catalog
+        self.catalog, self.serial = catalog, next(_serials)
         self.clock = np.zeros(1, CLOCK)
         self.keys: list[Key | None] = []  # by sensor row; None where it is free
         self.rows: dict[Key, int] = {}
@@ -51,6 +53,8 @@ class State:
         self.free_sensors: list[int] = []
         self.free_series: list[int] = []
         self.evicted = 0
+        self.ends: list[Records] = []  # of long runs, if the scan keeps them
+        self.foreseen = np.zeros(0, RUN_END)  # those of an earlier scan of the same readings
         self._looked_up: tuple[Sequence[Key], Rows] = ((), np.zeros(0, np.int64))
 
     def __len__(self) -> int:

@@ -11,7 +11,7 @@ from tsmend.detect.scorers import score_point
 from tsmend.engine.buffers import Scan
 from tsmend.features.anchor import read_anchor
 from tsmend.features.detector import causal_features, hindsight_features
-from tsmend.features.final import describe_final
+from tsmend.features.final import describe_end, describe_final
 from tsmend.features.live import describe
 from tsmend.features.table import Candidate, RunCandidate
 from tsmend.kernels import NEVER, Record, hot, kernel
@@ -102,7 +102,7 @@ def look_back(scan: Scan, series: Record) -> None:
     returned = scored and returns(series, start, end)
     if returned:
         read_anchor(scan.schema, scan.store, series, start, False, rows.anchor)
-        describe(scan.schema, scan.store, rows.anchor, end, True, rows.at_end)
+        describe_end(scan.schema, scan.store, rows.anchor, end, rows.end)
     for slot in range(max(start, end - RING) + 1, end):
         raw = series.values[slot % RING]
         if series.states[slot % RING] != SUSPECT or is_out_of_range(profile.scale, raw):
@@ -125,7 +125,7 @@ def _fits_ends(series: Record, raw: float) -> bool:
 @kernel
 def _was_faulty(scan: Scan, series: Record, slot: int) -> bool:
     layout, rows, lasted = scan.schema.layout, scan.scratch.rows, series.slot - series.anchor_slot > REACH
-    describe_final(scan.schema, scan.store, rows.anchor, slot, series.slot, rows.at_end, rows.row)
+    describe_final(scan.schema, scan.store, rows.anchor, slot, rows.end, rows.row)
     candidates, run = rows.row[layout.context :], rows.row[layout.context + 2 * layout.candidates :]
     away = candidates[Candidate.RAW_VALUE]
     stayed = abs(away - run[RunCandidate.RISE]) < 0.25 * abs(away)

@@ -1,19 +1,24 @@
 """What the rings say of the time up to a run's anchor: its recent window, its scales and its past days.
 
-An anchor's context is worked out afresh from the rings whenever it is needed, so it adds no state.
-Member 0 is the run's own series; the others are its siblings.
+An anchor's context is worked out afresh from the rings whenever it is needed, so it adds no state. Once the
+anchor has left the short ring, the long one gives its recent window. Member 0 is the run's own series; the
+others are its siblings.
 """
 
 import math
 
+from tsmend.features.raw import has_left_ring
 from tsmend.features.table import Window
 from tsmend.kernels import Floats, Record, clip, kernel, record
 from tsmend.readings import DAY
 from tsmend.schema import MAX_SEGMENTS, Schema
 from tsmend.series.kinds import change, only_rises
+from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import spread_of
 from tsmend.windows.long_ring import cell_of, past_place, place_of, recall, recall_smooth, segment_cell, shared_place
+from tsmend.windows.lookup import remembered_at
 from tsmend.windows.rings import APART, MAX_SIBLINGS, RECENT, RING, Store, is_trusted, line_at, slot_offset
+from tsmend.windows.run_memory import RAW_TRACK
 
 _MEMBERS = 1 + MAX_SIBLINGS
 _SAMPLES = 31  # of the long ring, for a series' mean and spread; a prime, so that they fall all round the clock
@@ -23,6 +28,7 @@ ANCHOR_CONTEXT = record(
     slot="i8",  # the anchor's
     time="i8",
     raw="f8",
+    track=RAW_TRACK,  # of the point being described
     first_segment="i8",  # the segments that are read
     end_segment="i8",
     rows=("i8", _MEMBERS),  # in the store
@@ -56,7 +62,8 @@ ANCHOR_CONTEXT = record(
 def read_anchor(schema: Schema, store: Store, series: Record, slot: int, long_memory: bool, out: Record) -> None:
     """Reads the context of the trusted point in `slot`. Without `long_memory` it reads no long ring."""
     members = 1 + schema.layout.siblings
-    out.slot, out.time = slot, series.times[slot % RING]
+    far = has_left_ring(series, slot)
+    out.slot, out.time = slot, series.anchor_time if far else series.times[slot % RING]
     out.raw = series.anchor_raw if slot == series.anchor_slot else series.values[slot % RING]
     out.first_segment = series.long.first_segment
     out.end_segment = schema.layout.segments if long_memory else out.first_segment
@@ -65,8 +72,13 @@ def read_anchor(schema: Schema, store: Store, series: Record, slot: int, long_me
         offset = APART if row < 0 else slot_offset(series, store.series[row]) if m else 0
         out.rows[m], out.offsets[m] = (series.row, 0) if offset == APART else (row, offset)
         member = store.series[out.rows[m]]
-        out.base[m] = math.nan if offset == APART else line_at(member, slot + offset, slot + offset - RECENT + 1)
-        _trace(member, m, out)
+        if offset == APART:
+            out.base[m] = math.nan
+        elif far:
+            out.base[m] = _far_base(store, member, out) if m else series.anchor
+        else:
+            out.base[m] = line_at(member, slot + offset, slot + offset - RECENT + 1)
+        _trace(store, member, m, long_memory, out)
     _sample(store, series, members, out)
     for m in range(members):
         if out.base[m] == out.base[m]:
@@ -76,15 +88,33 @@ def read_anchor(schema: Schema, store: Store, series: Record, slot: int, long_me
 
 
 @kernel
-def _trace(member: Record, m: int, out: Record) -> None:
+def _remembered(store: Store, member: Record, back: int, out: Record) -> float:
+    rhythm = member.profile.rhythm
+    return remembered_at(store, member, out.time - back * rhythm.period) if rhythm.mode == PERIODIC else math.nan
+
+
+@kernel
+def _far_base(store: Store, member: Record, out: Record) -> float:
+    for back in range(RECENT):
+        value = _remembered(store, member, back, out)
+        if value == value:
+            return value
+    return math.nan
+
+
+@kernel
+def _trace(store: Store, member: Record, m: int, long_memory: bool, out: Record) -> None:
     """The recent window, with a straight line across each closed run."""
     kind, present = member.profile.kind, out.base[m] == out.base[m]
     later, later_value, moved, steps = RECENT - 1, 0.0, 2.0 * member.profile.scale.step, 2.0
     out.window[m, later] = 0.0
     for i in range(RECENT - 2, -1, -1):
         slot = out.slot + out.offsets[m] - (RECENT - 1 - i)
-        value = change(kind, member.values[slot % RING], out.base[m])
-        usable = present and is_trusted(member, slot) and not (only_rises(kind) and value > 0.0)
+        value = member.values[slot % RING] if is_trusted(member, slot) else math.nan
+        if present and long_memory and has_left_ring(member, slot):
+            value = _remembered(store, member, RECENT - 1 - i, out)
+        value = change(kind, value, out.base[m])
+        usable = value == value and not (only_rises(kind) and value > 0.0)
         out.window[m, i] = later_value
         if m == 0:
             out.trusted[i] = usable

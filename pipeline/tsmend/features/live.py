@@ -6,6 +6,7 @@ features/table.py names the row's parts. The series is described as it stands, s
 import math
 
 from tsmend.features.anchor import sibling_place
+from tsmend.features.raw import describe_raw, eased, is_doubted
 from tsmend.features.table import (
     FIRST_PULL,
     OWN_CANDIDATES,
@@ -22,24 +23,16 @@ from tsmend.schema import Schema, trained_shape, week_bin
 from tsmend.series.calendar import local
 from tsmend.series.kinds import can_grow, change, has_level, only_rises, scaled_level
 from tsmend.series.profile import OWN
-from tsmend.series.scale import JUNK, is_junk, is_out_of_range
+from tsmend.series.scale import JUNK
 from tsmend.windows.long_ring import past_place, recall_smooth, segment_cell
 from tsmend.windows.rings import (
-    FILLED,
     RECENT,
     RING,
-    SUSPECT,
-    UNFILLED,
-    UNSURE,
     Store,
-    has_raw,
     is_trusted,
     line_at,
-    state_at,
 )
 
-JUMP = 5.0
-"""A change of this many recent steps is taken for the edge of a fault."""
 _OWN_LEVEL = 8.0  # units
 
 
@@ -52,13 +45,13 @@ def describe(schema: Schema, store: Store, anchor: Record, slot: int, blind: boo
     for i in range(width):
         row[i] = 0.0
     time = series.times[slot % RING]
-    _from_raw(series, anchor, slot, blind, context, candidates)
+    describe_raw(series, anchor, slot, blind, context, candidates)
     _from_window(series.profile, anchor, slot - anchor.slot, context, candidates)
     _from_clock(layout, series, time, context)
     _from_segments(schema, store, series, anchor, time, context, candidates)
     reach = 3.0 * (anchor.step * (slot - anchor.slot) / series.profile.scale.unit + abs(candidates[Candidate.DAILY]))
     for i in range(FIRST_PULL, OWN_CANDIDATES):
-        candidates[i] = _within(candidates[i], reach)
+        candidates[i] = eased(candidates[i], reach)
     for m in range(1, 1 + layout.siblings):
         if anchor.base[m] == anchor.base[m]:
             _from_sibling(
@@ -76,12 +69,6 @@ def _settled(value: float) -> float:
 def settle(row: Floats, count: int) -> None:
     for i in range(count):
         row[i] = _settled(row[i])
-
-
-@kernel
-def _within(value: float, reach: float) -> float:
-    """A pull towards a distant level, eased to what the signal can travel."""
-    return value / math.sqrt(1.0 + (value / reach) ** 2)
 
 
 @kernel
@@ -103,47 +90,6 @@ def _growth(profile: Record, base: float, now: float, then: float) -> float:
     if not can_grow(profile):
         return 0.0
     return clip((now - then) / (abs(base + then) + 0.05 * profile.scale.unit), -1.0, 8.0)
-
-
-@kernel
-def _is_doubted(series: Record, slot: int, base: float) -> bool:
-    """A suspect value may be a real event. The networks learn when to believe one that is in range."""
-    profile, value = series.profile, series.values[slot % RING]
-    doubted = SUSPECT <= state_at(series, slot) <= UNSURE
-    return bool(doubted and not is_out_of_range(profile.scale, value) and not is_junk(profile, value, base))
-
-
-@kernel
-def _from_raw(series: Record, anchor: Record, slot: int, blind: bool, context: Floats, candidates: Floats) -> None:
-    """The faulty values. A run with an offset still has the signal's shape, which is what IMR carries on."""
-    kind, base, unit = series.profile.kind, anchor.base[0], series.profile.scale.unit
-    previous = 0.0 if is_junk(series.profile, anchor.raw, base) else change(kind, anchor.raw, base)
-    labelled = previous != 0.0
-    first, first_slot, previous_slot = previous if labelled else math.nan, anchor.slot, anchor.slot
-    jumps, step, distance, repeats = previous, 0.0, 0, 0
-    for at in range(anchor.slot + 1, slot + (not blind)):
-        if has_raw(series, at, base):
-            raw = change(kind, series.values[at % RING], base)
-            step, distance = raw - previous, at - previous_slot
-            jumps += step if abs(step) > JUMP * anchor.step * math.sqrt(distance) else 0.0
-            repeats = repeats + 1 if step == 0.0 else 0
-            if first != first:
-                first, first_slot = raw, at
-            if at < slot and _is_doubted(series, at, base):
-                candidates[Candidate.LAST_SUSPECT], context[Context.FOLLOWS_SUSPECT] = raw / unit, 1.0
-            previous, previous_slot = raw, at
-    context[Context.FOLLOWS_REFERENCE] = labelled
-    context[Context.IS_GAP] = FILLED <= series.states[slot % RING] <= UNFILLED
-    candidates[Candidate.FIRST_JUMP] = first / unit
-    if previous_slot == slot:
-        context[Context.HAS_RAW], context[Context.IS_FIRST_RAW] = 1.0, first_slot == slot
-        context[Context.RAW_DISTANCE], context[Context.RAW_REPEATS] = distance, repeats
-        candidates[Candidate.RAW_VALUE], candidates[Candidate.RAW_STEP] = previous / unit, step / unit
-        candidates[Candidate.RAW_CARRIED] = (previous - first) / unit
-        candidates[Candidate.RAW_SCALED] = (previous - first) * clip(base / (base + first), 0.2, 5.0) / unit
-        candidates[Candidate.RAW_UNJUMPED] = (previous - jumps) / unit
-        slope = (previous - first) / max(slot - first_slot, 1)
-        candidates[Candidate.RAW_SLOPE] = _within(slope, 10.0 * anchor.step) / unit
 
 
 @kernel
@@ -248,7 +194,7 @@ def _from_segments(
 
 @kernel
 def _sibling_at(sibling: Record, slot: int, oldest: int, base: float) -> float:
-    value = sibling.values[slot % RING] if _is_doubted(sibling, slot, base) else line_at(sibling, slot, oldest)
+    value = sibling.values[slot % RING] if is_doubted(sibling, slot, base) else line_at(sibling, slot, oldest)
     return change(sibling.profile.kind, value, base)
 
 
@@ -269,7 +215,7 @@ def _from_sibling(
             levels, level = levels + weight, level + weight * then
         if since == since:
             days, daily = days + weight, daily + weight * since
-    ratio, doubted = anchor.spread[0] / anchor.spread[m] / unit, _is_doubted(sibling, slot, base)
+    ratio, doubted = anchor.spread[0] / anchor.spread[m] / unit, is_doubted(sibling, slot, base)
     present = doubted or is_trusted(sibling, slot)
     mean, own_mean, size = anchor.recent_mean[m], anchor.recent_mean[0], _size_for_siblings(own, anchor.base[0])
     context[SiblingContext.IS_PRESENT], context[SiblingContext.IS_SUSPECT] = present, doubted
@@ -285,6 +231,6 @@ def _from_sibling(
     if present:
         candidates[SiblingCandidate.OFF_DAILY_CHANGE] = (now - daily / days) * ratio if days else 0.0
         if levels and not only_rises(profile.kind):
-            candidates[SiblingCandidate.OFF_DAILY_LEVEL] = _within((now - level / levels) * ratio, reach)
+            candidates[SiblingCandidate.OFF_DAILY_LEVEL] = eased((now - level / levels) * ratio, reach)
         implied = (anchor.mean[0] + anchor.slope[m] * (now - anchor.mean[m])) / unit
-        candidates[SiblingCandidate.REGRESSION] = _within(implied, reach + abs(now * ratio))
+        candidates[SiblingCandidate.REGRESSION] = eased(implied, reach + abs(now * ratio))

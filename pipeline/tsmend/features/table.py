@@ -5,13 +5,16 @@ or parts of one, in the series' unit. The networks weigh the candidates. What is
 
 A live row is the context, each sibling's context, the candidates, and each sibling's candidates. A *sibling* is another
 channel of the same sensor. A final row goes on with the candidates of the reading that ended the run, and then the
-run's own candidates and context.
+run's own candidates and context. The detector reads no more than these.
+
+For the generator and the reviser, a row ends with the *outlook*: the evidence, the misfit of each raw estimate, the
+peers' candidates and the estimates. A final outlook goes on with the end's candidates.
 
 Stored weights depend on these orders. A new feature goes at the end of its group, with a migration that gives it zeros.
 """
 
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 from tsmend.kernels import shared
 from tsmend.windows.rings import MAX_SIBLINGS
@@ -150,6 +153,62 @@ class RunContext(Feature):
     GAIN_MISFIT = RAW
 
 
+class Evidence(Feature):
+    """The outlook's context."""
+
+    BAND = PLAIN  # of ages
+    LATENESS = PLAIN  # the logarithm of the age, past the first REACH slots,
+    EARLINESS = PLAIN  # and of the slots that are left
+    DAYS_OLD = PLAIN
+    HAS_PEERS = PLAIN
+    PEERS_PRESENT = PLAIN  # as a share
+    UNEXPLAINED = PLAIN  # by them, of the series' level
+    CHANGE_UNEXPLAINED = PLAIN
+    DEPARTURE = PLAIN  # of one peer from the others
+    ERROR = PLAIN  # that their guess is likely to have
+    ERROR_IN_STEPS = PLAIN
+    HOURS_SCATTER = PLAIN  # of their misses before the run
+    DAYS_SCATTER = PLAIN
+    DAYS_COUNT = PLAIN
+    TRACKED = RAW  # how many raw values there have been
+    MISFIT = RAW  # of the raw estimate that has been nearest to the expected values
+    MISFIT_IN_STEPS = RAW
+
+
+class PeerCandidate(Feature):
+    BY_LEVELS = LINEAR  # the change that the peers' levels imply,
+    BY_CHANGES = LINEAR  # and their changes
+    TO_RECENT = LINEAR  # from the first of those, by its misses over ever more of the past
+    TO_HOURS = LINEAR
+    TO_DAYS = LINEAR
+    TO_SLOPED = LINEAR
+    TO_TRAINED = LINEAR
+    FIRST_PEER = LINEAR  # the change of the first peer alone, on the series' scale,
+    SECOND_PEER = LINEAR  # and of the second
+    TO_OTHER = LINEAR  # to the guess a slot ago, or for a final repair to the guess from the slots ahead
+
+
+class Estimate(Feature):
+    EXPECTED = GUESS  # by the linear model, which reads no raw value
+    FROM_PEERS = GUESS
+    LESS_FIRST = RAW, GUESS  # the raw value, less its error against the expected ones
+    LESS_MEAN = RAW, GUESS
+    LESS_RECENT = RAW, GUESS
+    LESS_LATELY = RAW, GUESS
+    LESS_DRIFT = RAW, GUESS
+    LESS_LINE = RAW, GUESS
+    BY_FIRST_GAIN = RAW, GUESS
+    BY_GAIN = RAW, GUESS
+
+
+class EndCandidate(Feature):
+    EXPECTED_BRIDGED = LINEAR, GUESS
+    EXPECTED_MISS = LINEAR  # at the run's end
+    PEERS_MISS = LINEAR
+    LEVELS_MISS = LINEAR
+    CHANGES_MISS = LINEAR
+
+
 class Window(Feature):
     """One slot of the recent window, for the generator's attention. Values are in recent steps."""
 
@@ -228,6 +287,18 @@ RUN_CANDIDATES, RUN_CONTEXT, SURPRISES, HINDSIGHTS = map(len, (RunCandidate, Run
 RUN_FEATURES = RUN_CANDIDATES + RUN_CONTEXT
 OWN_SEQUENCE, SHARED_SEQUENCE = len(Sequence), len(Sequence.tagged(SHARED))
 FIRST_LINEAR, FIRST_PULL = Candidate.tagged(LINEAR)[0], Candidate.tagged(PULL)[0]
+EVIDENCE, PEER_CANDIDATES, ESTIMATES, END_CANDIDATES = map(len, (Evidence, PeerCandidate, Estimate, EndCandidate))
+FIRST_RAW_ESTIMATE = Estimate.tagged(RAW)[0]
+OUTLOOK_PARTS = (EVIDENCE, ESTIMATES - FIRST_RAW_ESTIMATE, PEER_CANDIDATES, ESTIMATES)
+OUTLOOK = sum(OUTLOOK_PARTS)
+OUTLOOK_INPUTS = OUTLOOK + PEER_CANDIDATES + ESTIMATES  # the networks read these two on two scales
+
+
+@shared
+def outlook_parts(outlook: Any) -> tuple[Any, Any, Any, Any]:
+    """The evidence, the misfits, the peers' candidates and the estimates."""
+    candidates, estimates = OUTLOOK - ESTIMATES - PEER_CANDIDATES, OUTLOOK - ESTIMATES
+    return outlook[:EVIDENCE], outlook[EVIDENCE:candidates], outlook[candidates:estimates], outlook[estimates:OUTLOOK]
 
 
 @shared
@@ -245,8 +316,17 @@ def live_width(siblings: int) -> int:
     return context_width(siblings) + candidate_width(siblings)
 
 
+@shared
 def final_width(siblings: int) -> int:
     return live_width(siblings) + candidate_width(siblings) + RUN_FEATURES
+
+
+def generator_width(siblings: int) -> int:
+    return live_width(siblings) + OUTLOOK
+
+
+def reviser_width(siblings: int) -> int:
+    return final_width(siblings) + OUTLOOK + END_CANDIDATES
 
 
 def detector_widths(siblings: int) -> tuple[int, int]:
@@ -259,5 +339,6 @@ def sequence_width(siblings: int) -> int:
     return OWN_SEQUENCE + siblings * SHARED_SEQUENCE
 
 
-MAX_CANDIDATES, MAX_LIVE, MAX_FINAL = candidate_width(MAX_SIBLINGS), live_width(MAX_SIBLINGS), final_width(MAX_SIBLINGS)
+MAX_CANDIDATES = candidate_width(MAX_SIBLINGS)
+MAX_LIVE, MAX_FINAL = generator_width(MAX_SIBLINGS), reviser_width(MAX_SIBLINGS)
 MAX_DETECTOR, MAX_SEQUENCE = detector_widths(MAX_SIBLINGS)[1], sequence_width(MAX_SIBLINGS)

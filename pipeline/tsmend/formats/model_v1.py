@@ -1,7 +1,8 @@
 """From a model file of format 1 to one of format 2.
 
 Format 1 had one period for the model, and one kind and scale for each channel. Each trained series gets those as its
-profile, and each channel's own weights become an adapter. The networks' inputs are the same in both.
+profile, and each channel's own weights become an adapter. The networks have gained the outlook, which gets no
+weight, and they repair no run that is longer than before.
 """
 
 import hashlib
@@ -11,12 +12,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tsmend.features.table import (
+    END_CANDIDATES,
+    ESTIMATES,
+    MAX_CANDIDATES,
+    OUTLOOK_INPUTS,
+    PEER_CANDIDATES,
+    SCALE,
+    Context,
+)
 from tsmend.formats.records import Arrays, flatten
 from tsmend.kernels import Records
-from tsmend.schema import SHAPE_BINS, make_layout
+from tsmend.peers.table import PEERING
+from tsmend.schema import BANDS, SHAPE_BINS, make_layout
 from tsmend.series.habits import borrow_habits, settle_kind
 from tsmend.series.kinds import only_rises
 from tsmend.series.profile import BORROWED, NO_SHAPE, ON_CHANGE, PERIODIC, TRAINED, blank_profiles
+from tsmend.windows.rings import REACH
 
 _SCALE = {"unit": "spread", "width": "scale", "far_low": "wild_low", "far_high": "wild_high"} | {
     name: name for name in ("step", "jitter", "centre", "least", "most", "gate", "repeats", "momentum")
@@ -28,6 +40,7 @@ _ADAPTER = {"lag_weights": "kinship", "scorer_bias": "leaning"} | {
 _UNDECLARED = {"kind": "level", "no_data": [], "keep_nulls": False}
 _HEAD = {"weights": "second", "bias": "second_bias", "last": "last", "threshold": "threshold"}
 _LAYERS = {"reader": "input", "weigher": "head", "own": "adapter"}
+_NEVER_CHOSEN = -100.0
 _BY_CHANNEL = re.compile(r"\.(own\.weight|regression|blend|stretch)$")
 
 
@@ -55,7 +68,36 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
         if name.startswith(("generator.", "reviser.")):
             renamed = ".".join(_LAYERS.get(part, part) for part in name.split("."))
             new[renamed] = _with_mean(weights) if _BY_CHANNEL.search(name) else weights
+    _add_outlook(new, len(channels) + 1)
     return settings, new
+
+
+def _add_outlook(new: Arrays, adapters: int) -> None:
+    new |= flatten("peers", np.zeros(0, PEERING)) | {"precisions": np.zeros(0, np.float32)}
+    new["adapters.expectation"] = np.zeros((adapters, BANDS, MAX_CANDIDATES + PEER_CANDIDATES))
+    new["adapters.reach"], new["adapters.regression"] = np.full(adapters, REACH), _in_bands(new["adapters.regression"])
+    for network, ends in (("generator", 0), ("reviser", END_CANDIDATES)):
+        first, head, more = f"{network}.input.linear.weight", f"{network}.head.", PEER_CANDIDATES + ends
+        new[first] = np.insert(new[first], [-len(Context.tagged(SCALE))] * (OUTLOOK_INPUTS + 2 * ends), 0, axis=1)
+        guesses = [-2 - new[head + "regression"].shape[2]] * (
+            ESTIMATES + (ends > 0)
+        )  # the gate and the width come last
+        for name, axis, unused in (
+            ("linear.weight", 0, 0),
+            ("linear.bias", 0, _NEVER_CHOSEN),
+            ("adapter.weight", 1, 0),
+        ):
+            new[head + name] = np.insert(np.insert(new[head + name], guesses, unused, axis), [-2] * more, 0, axis)
+        new[head + "regression"] = _in_bands(np.pad(new[head + "regression"], ((0, 0), (0, 0), (0, more))))
+        new[head + "blend"], new[head + "stretch"] = (
+            _in_bands(new[head + "blend"][:, None]),
+            _in_bands(new[head + "stretch"]),
+        )
+
+
+def _in_bands(weights: Any) -> Any:
+    """The last band stands for the later ones too."""
+    return weights[:, np.minimum(np.arange(BANDS), weights.shape[1] - 1)]
 
 
 def _with_mean(weights: Any) -> Any:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tsmend.kernels import NEVER, Record, Records, clip, entry, kernel
-from tsmend.repairers.points import REVISION, SHADOW
+from tsmend.repairers.points import LIVE, REVISION, SHADOW
 from tsmend.repairs import Method, Reason
 from tsmend.series.kinds import TURN, change, is_circular, is_held, only_rises, within_turn
 
@@ -17,6 +17,8 @@ def finish(series: Records, points: Records) -> None:
     """Finishes one partition's points, in the order that they were made."""
     for i in range(len(points)):
         point = points[i]
+        if point.needs == LIVE:
+            series[point.row].lane = -1
         if point.method >= Method.REFERENCE.value:
             point.low = point.high = point.value
             continue

@@ -7,17 +7,31 @@ Shapes: N points, B runs. All values are in the series' unit. `adapter` (N,) pic
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence
 
 from tsmend.features import table
-from tsmend.features.table import FIRST_LINEAR, RAW, Candidate, Context, RunCandidate, RunContext, Window
-from tsmend.schema import BANDS, band_of
+from tsmend.features.table import (
+    FIRST_LINEAR,
+    OUTLOOK_INPUTS,
+    OUTLOOK_PARTS,
+    RAW,
+    Candidate,
+    Context,
+    EndCandidate,
+    Estimate,
+    Evidence,
+    PeerCandidate,
+    RunCandidate,
+    RunContext,
+    Window,
+)
+from tsmend.repairers.recurrence import carry_on, last_of_runs, sweep
+from tsmend.schema import BANDS
 from tsmend.windows.rings import RECENT
 
 _WINDOW_WIDTH = 16
@@ -58,6 +72,31 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
 class Guess(NamedTuple):
     value: Tensor  # (N,)
     log_width: Tensor  # (N,) of the expected absolute error
+
+
+class Outlook(NamedTuple):
+    """The last part of some rows."""
+
+    evidence: Tensor
+    misfits: Tensor
+    candidates: Tensor
+    estimates: Tensor
+    end: Tensor  # empty in a live row
+
+    @classmethod
+    def of(cls, columns: Tensor, raw_values: bool) -> "Outlook":
+        found = cls(*columns.split([*OUTLOOK_PARTS, columns.shape[1] - table.OUTLOOK], 1))
+        if raw_values:
+            return found
+        evidence, estimates = _without_raw(found.evidence, Evidence), _without_raw(found.estimates, Estimate)
+        return found._replace(evidence=evidence, misfits=0 * found.misfits, estimates=estimates)
+
+    def inputs(self, context: Tensor, raw_values: bool) -> list[Tensor]:
+        """The other estimates are read as their differences from the expected value."""
+        expected = self.estimates[:, : Estimate.EXPECTED + 1]
+        others = self.estimates[:, Estimate.EXPECTED + 1 :] - expected * raw_values
+        values = torch.cat([self.candidates, expected, others, self.end], 1)
+        return [self.evidence, self.misfits, *_both_scales(values, context)]
 
 
 def _count(features: slice) -> int:
@@ -112,7 +151,7 @@ class MixtureHead(nn.Module):
             nn.init.zeros_(weights)
         # Fitted on validation data: a linear model, the shares of the network and of that model, and the interval.
         self.register_buffer("regression", torch.zeros(adapters, BANDS, candidates))
-        self.register_buffer("blend", torch.tensor([1.0, 0.0]).repeat(adapters, 1))
+        self.register_buffer("blend", torch.tensor([1.0, 0.0]).repeat(adapters, BANDS, 1))
         self.register_buffer("stretch", torch.full((adapters, BANDS), 2.3))
 
     def start_from(self, first: list[float]) -> None:
@@ -134,9 +173,9 @@ class MixtureHead(nn.Module):
         choice, weights, gate, width = outputs.split(self.parts, 1)
         return (2 * choice).softmax(1)[:, 1:], (2 * gate[:, 0]).sigmoid() * (weights * candidates).sum(1), width[:, 0]
 
-    def deliver(self, guess: Guess, candidates: Tensor, adapter: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
+    def deliver(self, guess: Guess, candidates: Tensor, adapter: Tensor, band: Tensor) -> tuple[Tensor, Tensor]:
         """The blended value and half its 90% interval. The rest of the blend is holding, or the straight line."""
-        band, blend = band_of(age), self.blend[adapter]
+        blend = self.blend[adapter, band]
         value = blend[:, 0] * guess.value + blend[:, 1] * (self.regression[adapter, band] * candidates).sum(1)
         return value, self.stretch[adapter, band] * guess.log_width.exp()
 
@@ -173,12 +212,14 @@ class Generator(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.sizes = sizes
-        self.input = InputLayer(sizes.adapters, sizes.context + 2 * sizes.candidates + _count(_SCALES), sizes.embedding)
+        inputs = sizes.context + 2 * sizes.candidates + OUTLOOK_INPUTS + _count(_SCALES)
+        self.input = InputLayer(sizes.adapters, inputs, sizes.embedding)
         self.attention = TemporalAttention(sizes.embedding, sum(sizes.grus))
         self.grus = nn.ModuleList(nn.GRU(*pair) for pair in pairwise((sizes.embedding, *sizes.grus)))
         self.dense = _dense((sizes.grus[-1] + sizes.embedding, *sizes.dense), sizes.dropout)
-        self.head = MixtureHead(sizes.adapters, sizes.dense[-1], 1 + len(_RAW_GUESSES), sizes.candidates - FIRST_LINEAR)
-        self.head.start_from([0.5, 0.5, -1.0, -1.0, -1.0, -3.0, -2.0, -2.0])
+        guesses, linear = 1 + len(_RAW_GUESSES) + len(Estimate), sizes.candidates - FIRST_LINEAR + len(PeerCandidate)
+        self.head = MixtureHead(sizes.adapters, sizes.dense[-1], guesses, linear)
+        self.head.start_from([0.0, 0.0, -1.0, -1.0, -1.0, -3.0, -2.0, -2.0, 0.7, -1.0, *[-1.5] * (len(Estimate) - 2)])
 
     @property
     def carry(self) -> int:
@@ -194,13 +235,17 @@ class Generator(nn.Module):
             return _without_raw(context, Context), _without_raw(candidates, Candidate)
         return context, candidates
 
+    def outlook(self, rows: Tensor) -> Outlook:
+        return Outlook.of(rows[:, table.live_width(self.sizes.siblings) :], self.sizes.raw_values)
+
     def linear_candidates(self, rows: Tensor) -> Tensor:
-        return self.split(rows)[1][:, FIRST_LINEAR:]
+        return torch.cat([self.split(rows)[1][:, FIRST_LINEAR:], self.outlook(rows).candidates], 1)
 
-    def age(self, rows: Tensor) -> Tensor:
+    def band(self, rows: Tensor) -> Tensor:
+        return rows[:, table.live_width(self.sizes.siblings) + Evidence.BAND].long()
+
+    def span(self, rows: Tensor) -> Tensor:
         return rows[:, Context.AGE]
-
-    span = age
 
     def forward(
         self,
@@ -217,55 +262,28 @@ class Generator(nn.Module):
         `rows` holds wave after wave, the longest run first in each. `carry` (B, carry) is each run's state so far,
         except for the `fresh` ones, which start from their `windows`. Given `truth`, that is fed back instead.
         """
-        context, candidates = self.split(rows)
-        read = self.input(_both_scales(candidates, context), context, adapter)
+        (context, candidates), outlook = self.split(rows), self.outlook(rows)
+        inputs = _both_scales(candidates, context) + outlook.inputs(context, self.sizes.raw_values)
+        read = self.input(inputs, context, adapter)
         if len(fresh):
             carry = carry.index_copy(0, fresh, functional.pad(self.attention(windows, read[fresh]), (0, 1)))
         *states, previous = carry.split([*self.sizes.grus, 1], 1)
         hidden = read
         for layer, gru in enumerate(self.grus):
-            hidden, states[layer] = _sweep(gru, hidden, torch.tensor(waves), states[layer][None].contiguous())
+            hidden, states[layer] = sweep(cast(nn.GRU, gru), hidden, waves, states[layer])
         dense = self.dense(torch.cat([hidden, read], 1))
         taught = (
             1 + _RAW_GUESSES.index(Candidate.RAW_CARRIED),
             _TAUGHT * context[:, Context.FOLLOWS_REFERENCE] * context[:, Context.HAS_RAW],
         )
-        shares, change, width = self.head(dense, adapter, candidates[:, FIRST_LINEAR:], taught)
+        shares, change, width = self.head(dense, adapter, self.linear_candidates(rows), taught)
         # Two guesses build on the last output: itself, and the online IMR estimate, which carries its correction
         # on to this raw value.
-        kept, change = shares[:, 0] + shares[:, 1], change + (shares[:, 1:] * candidates[:, _RAW_GUESSES]).sum(1)
-        value, previous = _recur(previous[:, 0], kept, change, waves, truth)
+        guesses = torch.cat([candidates[:, _RAW_GUESSES], outlook.estimates], 1)
+        kept, change = shares[:, 0] + shares[:, 1], change + (shares[:, 1:] * guesses).sum(1)
+        value = carry_on(previous[:, 0], kept, change, waves, truth)
         guess = Guess(value, width + _usual_error(context, context[:, Context.AGE]))
-        return guess, torch.cat([*states, previous[:, None]], 1)
-
-
-def _sweep(gru: nn.Module, inputs: Tensor, waves: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """A GRU's output for each point, and each run's last.
-
-    On the CPU, the gradient of packed runs takes time as the square of their length, so training pads them.
-    """
-    if not inputs.requires_grad:
-        packed, state = gru(PackedSequence(inputs, waves), state)
-        return packed.data, state[0]
-    runs = state.shape[1]
-    present = (torch.arange(runs) < waves[:, None]).to(inputs.device)
-    places = present.flatten().nonzero()[:, 0]
-    padded = inputs.new_zeros(present.numel(), inputs.shape[1]).index_copy_(0, places, inputs)
-    outputs = gru(padded.unflatten(0, present.shape), state)[0]
-    return outputs.flatten(0, 1).index_select(0, places), outputs[present.sum(0) - 1, torch.arange(runs)]
-
-
-def _recur(last: Tensor, kept: Tensor, change: Tensor, waves: list[int], truth: Tensor | None) -> tuple[Tensor, Tensor]:
-    """output = kept × the run's last output + change, wave after wave. Also returns each run's last output."""
-    outputs, ended = [], []
-    truths = None if truth is None else truth.split(waves)
-    for wave, (keep, add) in enumerate(zip(kept.split(waves), change.split(waves), strict=True)):
-        if waves[wave] < len(last):
-            last, done = last.split([waves[wave], len(last) - waves[wave]])
-            ended.append(done)
-        outputs.append(torch.addcmul(add, keep, last))
-        last = outputs[-1] if truths is None else truths[wave]
-    return torch.cat(outputs), torch.cat([last, *reversed(ended)])
+        return guess, torch.cat([*states, last_of_runs(value.detach(), waves)[:, None]], 1)
 
 
 class Reviser(nn.Module):
@@ -275,11 +293,12 @@ class Reviser(nn.Module):
         super().__init__()
         self.sizes = sizes
         inputs = sizes.context + len(RunContext) + 2 * len(RunCandidate) + 3 * sizes.candidates + _count(_SCALES)
+        inputs += OUTLOOK_INPUTS + 2 * len(EndCandidate)
         self.input = InputLayer(sizes.adapters, inputs, sizes.reviser[0])
         self.dense = _dense(sizes.reviser, sizes.dropout)
-        linear = sizes.candidates - FIRST_LINEAR + _count(_PULLS) + 2
-        self.head = MixtureHead(sizes.adapters, sizes.reviser[-1], _count(_RUN_GUESSES), linear)
-        self.head.start_from([1.5, -1.0, -1.0, -3.0, 0.0, -1.0, -1.0, -1.0, -1.0, -1.0, -1.0])
+        linear = sizes.candidates - FIRST_LINEAR + _count(_PULLS) + 2 + len(PeerCandidate) + len(EndCandidate)
+        self.head = MixtureHead(sizes.adapters, sizes.reviser[-1], _count(_RUN_GUESSES) + len(Estimate) + 1, linear)
+        self.head.start_from([1.0, -1.0, -1.0, -3.0, 0.0, *[-1.0] * 8, *[-1.5] * (len(Estimate) - 2), 1.0])
 
     def split(self, rows: Tensor) -> tuple[Tensor, ...]:
         """The context, the candidates, those less their share of the end's, the end's, and the run's two parts."""
@@ -298,15 +317,22 @@ class Reviser(nn.Module):
             run_context,
         )
 
-    def linear_candidates(self, rows: Tensor) -> Tensor:
-        return self._linear_candidates(*self.split(rows))
+    def outlook(self, rows: Tensor) -> Outlook:
+        return Outlook.of(rows[:, table.final_width(self.sizes.siblings) :], self.sizes.raw_values)
 
-    def _linear_candidates(self, *parts: Tensor) -> Tensor:
+    def linear_candidates(self, rows: Tensor) -> Tensor:
+        return self._linear_candidates(self.outlook(rows), *self.split(rows))
+
+    def _linear_candidates(self, outlook: Outlook, *parts: Tensor) -> Tensor:
         _, candidates, bridged, _, run, run_context = parts
         share = run_context[:, RunContext.SHARE, None]
         risen, taper = share * run[:, RunCandidate.RISE, None], 4 * share * (1 - share)
         levels = candidates[:, _PULLS] - risen
-        return torch.cat([bridged[:, FIRST_LINEAR:], levels * taper, risen * (1 - share), risen * taper], 1)
+        own = [bridged[:, FIRST_LINEAR:], levels * taper, risen * (1 - share), risen * taper]
+        return torch.cat([*own, outlook.candidates, outlook.end], 1)
+
+    def band(self, rows: Tensor) -> Tensor:
+        return rows[:, table.final_width(self.sizes.siblings) + Evidence.BAND].long()
 
     def age(self, rows: Tensor) -> Tensor:
         """Slots to the nearer end."""
@@ -321,11 +347,14 @@ class Reviser(nn.Module):
 
     def forward(self, rows: Tensor, adapter: Tensor) -> Guess:
         context, _, bridged, at_end, run, run_context = parts = self.split(rows)
-        misses = _both_scales(at_end, context)[1]
+        misses, outlook = _both_scales(at_end, context)[1], self.outlook(rows)
         inputs = [run_context, *_both_scales(torch.cat([run, bridged], 1), context), misses]
-        hidden = self.dense(self.input(inputs, context, adapter))
-        shares, change, width = self.head(hidden, adapter, self._linear_candidates(*parts))
-        return Guess(change + (shares * run[:, _RUN_GUESSES]).sum(1), width + _usual_error(context, self.age(rows)))
+        hidden = self.dense(self.input(inputs + outlook.inputs(context, self.sizes.raw_values), context, adapter))
+        shares, change, width = self.head(hidden, adapter, self._linear_candidates(outlook, *parts))
+        guesses = torch.cat(
+            [run[:, _RUN_GUESSES], outlook.estimates, outlook.end[:, EndCandidate.EXPECTED_BRIDGED, None]], 1
+        )
+        return Guess(change + (shares * guesses).sum(1), width + _usual_error(context, self.age(rows)))
 
 
 class Networks(nn.Module):

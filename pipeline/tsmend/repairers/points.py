@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tsmend.features.table import Window
 from tsmend.kernels import Record, Records, clip, kernel, record
+from tsmend.peers.guess import NAMED_PEERS
 from tsmend.series.habits import grid_of
 from tsmend.series.kinds import is_circular, only_rises, turn_start
 from tsmend.series.limits import ceiling_of, floor_of
@@ -38,9 +39,12 @@ POINT = record(
     wrap="f8",  # where a counter starts again from 0
     rest="f8",  # a limit that the series is likely to be resting on, or NaN,
     rest_reach="f4",  # and from how many half intervals away a value lands on it
+    part="i4",  # which of the step's streams it is of
     row="i4",
+    peers=("i4", NAMED_PEERS),  # those that it leaned on, as rows of the model's peers, or -1
     channel="i4",
     job="i4",
+    age="i4",  # of a live point that waits for the generator, in slots
     lane="i4",
     wave="i4",
     adapter="i2",
@@ -75,6 +79,7 @@ class Output(NamedTuple):
     final: Records
     scored: Records  # these two keep more than their last entry only in training
     sequences: Records
+    ends: Records  # of runs that were longer than the short ring
 
 
 @kernel

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tsmend.errors import SettingError
-from tsmend.features.table import live_width
+from tsmend.features.table import generator_width, reviser_width
 from tsmend.kernels import Floats, Records
-from tsmend.repairers.networks import MixtureHead, Networks
+from tsmend.repairers.networks import Generator, Guess, MixtureHead, Networks, Reviser
 from tsmend.repairers.points import FINAL, LIVE, Output
 from tsmend.repairs import Method
 
@@ -54,10 +54,10 @@ def pack(run: NDArray[Any], wave: NDArray[Any], lengths: NDArray[Any]) -> Packin
 
 
 def methods_of(head: MixtureHead, simple: Method) -> NDArray[np.uint8]:
-    """Each adapter's method: whichever has the largest share of its blend."""
+    """Each adapter's method in each band: whichever has the largest share of its blend."""
     blend = head.blend.cpu().numpy()
-    shares = np.column_stack([blend, 1 - blend.sum(1)])
-    methods: NDArray[np.uint8] = np.array([Method.GENERATOR, Method.REGRESSION, simple], np.uint8)[shares.argmax(1)]
+    shares = np.dstack([blend, 1 - blend.sum(2)])
+    methods: NDArray[np.uint8] = np.array([Method.GENERATOR, Method.REGRESSION, simple], np.uint8)[shares.argmax(2)]
     return methods
 
 
@@ -69,7 +69,7 @@ class Runner:
         self._cpu = networks
         self._gpu = None if self.device.type == "cpu" else copy.deepcopy(networks).to(self.device)
         self._gpu_from = _GPU_FROM if device == "auto" else 0
-        self._live_width = live_width(networks.generator.sizes.siblings)
+        self._live_width = generator_width(networks.generator.sizes.siblings)
         self._methods = {
             LIVE: methods_of(networks.generator.head, Method.HOLD),
             FINAL: methods_of(networks.reviser.head, Method.LINEAR),
@@ -81,11 +81,11 @@ class Runner:
         for needs, count in ((LIVE, output.counts["live"]), (FINAL, output.counts["final"])):
             if count:
                 chosen = np.flatnonzero(points["needs"] == needs)
-                value, width = self._attempt(output, chosen, needs, carries)
+                value, width, band = self._attempt(output, chosen, needs, carries)
                 unit = points["unit"][chosen]
                 points["value"][chosen] += value * unit
                 points["width"][chosen] = np.maximum(width * unit, points["width"][chosen])
-                points["method"][chosen] = self._methods[needs][points["adapter"][chosen]]
+                points["method"][chosen] = self._methods[needs][points["adapter"][chosen], band.astype(np.int64)]
 
     def _attempt(self, output: Output, chosen: NDArray[np.int64], needs: int, carries: Sequence[Floats]) -> Floats:
         def on(networks: Networks) -> Floats:
@@ -118,12 +118,17 @@ class Runner:
             lanes["window"][packing.runs[fresh]],
         )
         guess, carried = generator(rows, adapter, packing.waves, carried, starts, windows)
-        delivered = generator.head.deliver(guess, generator.linear_candidates(rows), adapter, generator.age(rows))
-        out = np.empty((2, len(chosen)), np.float32)
-        out[:, packing.points], carry = torch.stack(delivered).cpu().numpy(), carried.cpu().numpy()
+        out = np.empty((3, len(chosen)), np.float32)
+        out[:, packing.points], carry = _delivered(generator, guess, rows, adapter).cpu().numpy(), carried.cpu().numpy()
         for array, places, held in _homes(lanes, packing.runs, lanes["kept"][packing.runs], carries):
             array[held] = carry[places]
         return out
+
+
+def _delivered(network: Generator | Reviser, guess: Guess, rows: Tensor, adapter: Tensor) -> Tensor:
+    """Each point's value, half its interval, and its band."""
+    band = network.band(rows)
+    return torch.stack([*network.head.deliver(guess, network.linear_candidates(rows), adapter, band), band])
 
 
 def _homes(
@@ -144,12 +149,11 @@ def _send(networks: Networks, *arrays: NDArray[Any]) -> list[Tensor]:
 def _final(networks: Networks, output: Output, chosen: NDArray[np.int64]) -> Floats:
     reviser, parts = networks.reviser, []
     all_rows, adapters = _send(
-        networks, output.final["row"][: len(chosen)], output.points["adapter"][chosen].astype(np.int64)
+        networks,
+        output.final["row"][: len(chosen), : reviser_width(reviser.sizes.siblings)],
+        output.points["adapter"][chosen].astype(np.int64),
     )
     size = len(chosen) if all_rows.is_cuda else _CHUNK
     for rows, adapter in zip(all_rows.split(size), adapters.split(size), strict=True):
-        delivered = reviser.head.deliver(
-            reviser(rows, adapter), reviser.linear_candidates(rows), adapter, reviser.age(rows)
-        )
-        parts.append(torch.stack(delivered))
+        parts.append(_delivered(reviser, reviser(rows, adapter), rows, adapter))
     return torch.cat(parts, 1).cpu().numpy()

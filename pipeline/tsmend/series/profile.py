@@ -28,7 +28,7 @@ INTERVALS = 24
 WEEK_PARTS = 336  # half hours
 MAX_STATES = 16
 LEARNT_CODES = 3
-NO_SHAPE = -1
+NO_SHAPE = NO_PEERING = -1
 
 RHYTHM = record(
     period="i8",  # the usual interval, whatever the mode
@@ -126,6 +126,7 @@ PROFILE = record(
     kind="i2",
     adapter="i2",  # its row of the model's adapters
     shape="i4",  # its row of the model's daily shapes, or NO_SHAPE
+    peering="i4",  # its row of the model's peers, or NO_PEERING
     scale=SCALE,
     seen=SEEN,
     precision=PRECISION,
@@ -157,6 +158,7 @@ def blank_profiles(shape: int | tuple[int, ...], period: int) -> Records:
     profiles = np.zeros(shape, PROFILE)
     scale = profiles["scale"]
     profiles["shape"], profiles["rhythm"]["period"], profiles["rhythm"]["last"] = NO_SHAPE, period, NEVER
+    profiles["peering"] = NO_PEERING
     scale["unit"] = scale["step"] = scale["jitter"] = scale["width"] = scale["step_gain"] = scale["unit_gain"] = 1.0
     scale["mean"] = scale["codes"] = profiles["habits"]["last"] = profiles["resets"]["fell_from"] = np.nan
     scale["far_low"], scale["far_high"] = -np.inf, np.inf

@@ -5,6 +5,7 @@ Training draws a bounded number of blocks at a time, so its cost does not grow w
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,8 @@ from tsmend.model import Model
 from tsmend.readings import Mark, Readings, marks_of
 from tsmend.series import kinds as series_kinds
 from tsmend.series.profile import ANALOG, CROWDED, PERIODIC, UNKNOWN
-from tsmend.training.faults import KINDS, MEDIAN_LENGTH, TRAINED_KINDS, inject
-from tsmend.training.history import Panel
+from tsmend.training.faults import KINDS, MEDIAN_LENGTH, TRAINED_KINDS, Span, inject
+from tsmend.training.history import Panel, Rows
 from tsmend.windows.long_ring import finest_cell, span_of
 from tsmend.windows.rings import RING
 
@@ -29,6 +30,8 @@ _RESCALED, _GAIN = 0.6, 0.25  # the share of unflagged blocks that are rescaled,
 _UNFLAGGED, _SHARP = 0.04, 0.005  # shares of runs that are only suspect, and of real moves that may be
 # These two are for the detector. They make the generator wary of offsets, which cost 6% on smooth data.
 _REPAIRED_KINDS = tuple(kind for kind in TRAINED_KINDS if kind not in ("burst", "settling"))
+_LONG_KINDS = tuple(kind for kind in _REPAIRED_KINDS if kind != "spike")
+_MORE_LONG = 0.1  # of the points, since a block's end cuts long runs short
 _STRANGER, _UNADAPTED = "\0", "\1"  # before a sensor's name
 
 
@@ -124,7 +127,7 @@ class Part:
         self,
         group: int,
         past: NDArray[np.int64],
-        rows: slice,
+        rows: Rows,
         truth: NDArray[np.float64],
         dirty: NDArray[np.float64],
         marks: NDArray[np.uint8],
@@ -133,7 +136,8 @@ class Part:
         times = np.concatenate([self.panel.times[past], self.panel.times[rows]])
         sent = np.flatnonzero((marks != Mark.ABSENT).any(axis=1))
         names = [self.panel.names[group]] * len(sent)
-        readings = Readings(names, times[sent], dirty[sent], marks[sent], None, sent > len(past))
+        follows = np.r_[np.zeros(len(past) + 1, np.bool_), np.diff(rows) == 1]
+        readings = Readings(names, times[sent], dirty[sent], marks[sent], None, follows[sent])
         mode, period = self.panel.rhythms[group]
         scored = times[len(past) :], truth[len(past) :], dirty[len(past) :]
         return Block(readings, self.profiles(group), period * (mode == PERIODIC), *scored)
@@ -143,7 +147,7 @@ class Part:
         for group, start, end in self.stretches(min(rows, len(self)), rng, 4 * _ROWS):
             past = self.past(group, start)
             values = np.concatenate([self.panel.values[past], self.panel.values[start:end]])
-            blocks.append(self.block(group, past, slice(start, end), values, values, _reported(values)))
+            blocks.append(self.block(group, past, np.arange(start, end), values, values, _reported(values)))
         return blocks
 
     def faulty(
@@ -154,42 +158,56 @@ class Part:
         unflagged: float = 0.0,
         varied: bool = True,
         kinds: Sequence[str] = _REPAIRED_KINDS,
-        lead_in: bool = True,
-        median: int = MEDIAN_LENGTH,
+        **more: Any,
     ) -> list[Block]:
-        """Blocks with faults, of which the share `unflagged` has no flags.
-
-        `varied` adds the rarer situations, and `lead_in` the past that fills the rings.
-        """
+        """Blocks with faults, of which the share `unflagged` has no flags."""
         return [
-            self._faulty(*stretch, rng, rng.random() < unflagged, varied, kinds, lead_in, median)
-            for stretch in self.stretches(rows, rng)
+            self.damaged(
+                group,
+                np.arange(start, end),
+                rng,
+                unflagged=rng.random() < unflagged,
+                varied=varied,
+                kinds=kinds,
+                **more,
+            )
+            for group, start, end in self.stretches(rows, rng)
         ]
 
-    def _faulty(
+    def damaged(
         self,
         group: int,
-        start: int,
-        end: int,
+        rows: Rows,
         rng: np.random.Generator,
-        unflagged: bool,
+        *,
         varied: bool,
-        kinds: Sequence[str],
-        lead_in: bool,
-        median: int,
+        unflagged: bool = False,
+        kinds: Sequence[str] = _REPAIRED_KINDS,
+        lead_in: bool = True,
+        median: int = MEDIAN_LENGTH,
+        span: Span = None,
     ) -> Block:
+        """Some rows with faults, after the past that fills the rings if there is a `lead_in`.
+
+        `varied` adds the rarer situations, and `span` gives the least and most rows of long runs.
+        """
         profiles = self.profiles(group)
-        if self.hole and kinds is _REPAIRED_KINDS and rng.random() < _LIKE_HISTORY:
+        if span:
+            kinds = _LONG_KINDS
+        elif self.hole and kinds is _REPAIRED_KINDS and rng.random() < _LIKE_HISTORY:
             kinds, median = ("hole", "outage"), self.hole
         cold = varied and rng.random() < _COLD
-        past = self.past(group, start)[: 0 if cold or not lead_in else None]
-        truth = np.concatenate([self.panel.values[past], self.panel.values[start:end]])
+        past = self.past(group, int(rows[0]))[: 0 if cold or not lead_in else None]
+        truth = self.panel.values[np.r_[past, rows]]
         if varied and unflagged and rng.random() < _RESCALED:
             truth = _rescaled(truth, profiles, rng)
         rate = rng.uniform(0.05, 0.4) if varied else 0.2
-        slots = np.r_[np.ones(len(past), np.int64), self.panel.steps[start:end].clip(1, _WIDEST_HOLE)]
-        faults = inject(truth.repeat(slots, axis=0), profiles["scale"]["unit"], rate, rng, kinds, median)
-        dirty, flags, kind = (array[np.cumsum(slots) - 1] for array in faults)
+        slots = np.r_[np.ones(len(past), np.int64), self.panel.steps[rows].clip(1, _WIDEST_HOLE)]
+        slots = slots[len(past) :] if span else slots
+        damaged = truth[-len(slots) :].repeat(slots, axis=0)
+        faults = inject(damaged, profiles["scale"]["unit"], rate + _MORE_LONG * bool(span), rng, kinds, median, span)
+        dirty, flags, kind = truth.copy(), np.zeros(truth.shape, np.bool_), np.zeros(truth.shape, np.uint8)
+        dirty[-len(slots) :], flags[-len(slots) :], kind[-len(slots) :] = (a[np.cumsum(slots) - 1] for a in faults)
         dirty = _as_sent(dirty, flags, profiles)
         begins = flags & (kind != np.roll(kind, 1, axis=0))
         dice = rng.random(flags.shape) if varied else np.ones(flags.shape)
@@ -201,8 +219,8 @@ class Part:
         marks[np.isnan(truth)] = Mark.ABSENT
         marks[: len(past)][kind[: len(past)] > 0] = Mark.ABSENT
         outage = (kind == KINDS.index("outage")).any(axis=1)
-        marks[outage & (np.cumsum(~outage) % 2 == 0)] = Mark.ABSENT  # every other outage is a gap
-        block = self.block(group, past, slice(start, end), truth, dirty, marks)
+        marks[outage & (np.cumsum(~outage) % 2 == 0) & (not span)] = Mark.ABSENT  # every other outage is a gap
+        block = self.block(group, past, rows, truth, dirty, marks)
         sent = (marks != Mark.ABSENT).any(axis=1)
         labelled = begins & (1 - dice < _LABELLED) & (marks == Mark.FLAGGED) & varied
         block = replace(block, readings=replace(block.readings, truths=np.where(labelled, truth, np.nan)[sent]))

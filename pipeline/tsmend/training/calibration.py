@@ -16,7 +16,7 @@ from tsmend.repairers.finish import finish
 from tsmend.repairers.networks import Generator, Guess, Reviser
 from tsmend.repairers.points import Output
 from tsmend.repairs import Method
-from tsmend.schema import BANDS, band_of
+from tsmend.schema import BANDS
 from tsmend.series.kinds import changes, is_held
 from tsmend.training.blocks import Block, Part
 from tsmend.training.samples import Targets, scan_blocks, training_scanner
@@ -29,6 +29,7 @@ _ENOUGH = 200  # points, below which a band borrows from the others
 _BLENDS = np.array([(a, b) for a in np.linspace(1, 0, 11) for b in np.linspace(0, 1, 11) if a + b <= 1.001])
 """The shares of the network and of the linear model."""
 _NETWORK, _SIMPLE, _LINEAR = (_BLENDS.tolist().index(blend) for blend in ([1, 0], [0, 0], [0, 1]))
+_HANDICAPS = (1.01, 1.01, 1.01, 1.05, 1.05)  # of any blend against the network alone; long runs are few, and vary more
 _LONG_OUTAGES = 48  # for each family of a channel
 
 
@@ -43,11 +44,12 @@ class Comparison(NamedTuple):
 
 def fit_regression(network: Generator | Reviser, points: Targets) -> None:
     """Least absolute deviations for each family and band of ages, by reweighted ridge regression."""
-    candidates, band = network.linear_candidates(points.rows).double(), band_of(network.age(points.rows))
+    candidates, band = network.linear_candidates(points.rows).double(), network.band(points.rows)
     for a, b in itertools.product(range(network.sizes.adapters), range(BANDS)):
         chosen = ((points.adapter == a) & (band == b) & (points.weight > 0)).nonzero()[:8000, 0]
         x, y = candidates[chosen], points.truth[chosen].double()
         if len(y) < 2 * x.shape[1] or not y.any():
+            network.head.regression[a, b] = network.head.regression[a, max(b - 1, 0)]
             continue
         miss = y
         for _ in range(5):
@@ -59,21 +61,25 @@ def fit_regression(network: Generator | Reviser, points: Targets) -> None:
 
 
 def calibrate(network: Generator | Reviser, points: Targets, guess: Guess, blend: bool) -> dict[int, Comparison]:
-    """Chooses each family's blend, and then stretches its intervals to cover 90% of the validation points."""
-    head, known, bands = network.head, (points.weight > 0).numpy(), band_of(network.age(points.rows))
+    """Chooses each family's blend in each band, and stretches its intervals to cover 90% of the validation points."""
+    head, known, bands = network.head, (points.weight > 0).numpy(), network.band(points.rows)
     linear = (head.regression[points.adapter, bands] * network.linear_candidates(points.rows)).sum(1)
     guesses, truth = torch.stack([guess.value, linear]).double().numpy(), points.truth.double().numpy()
     widths, band, comparisons = guess.log_width.exp().double().numpy(), bands.numpy(), {}
     for a in np.unique(points.adapter.numpy()[known]).tolist():
         own = np.flatnonzero(known & (points.adapter == a).numpy())
-        errors = np.abs(_BLENDS @ guesses[:, own] - truth[own]) @ points.weight.numpy()[own] / len(own)
-        best = int(np.argmin(errors * np.where(np.arange(len(errors)) == _NETWORK, 1, 1.005))) if blend else _NETWORK
-        head.blend[a] = torch.from_numpy(_BLENDS[best])
-        comparisons[a] = Comparison(errors[_SIMPLE], errors[_LINEAR], errors[_NETWORK], errors[best])
+        misses = np.abs(_BLENDS @ guesses[:, own] - truth[own]) * points.weight.numpy()[own]
+        best = np.full(BANDS, _NETWORK)
         for b in range(BANDS):
-            chosen = own[band[own] == b] if np.sum(band[own] == b) >= _ENOUGH else own
-            value = _BLENDS[best] @ guesses[:, chosen]
+            chosen = band[own] == b if np.sum(band[own] == b) >= _ENOUGH else np.ones(len(own), np.bool_)
+            if blend:
+                handicap = np.where(np.arange(len(_BLENDS)) == _NETWORK, 1, _HANDICAPS[b])
+                best[b] = np.argmin(misses[:, chosen].sum(axis=1) * handicap)
+            chosen, head.blend[a, b] = own[chosen], torch.from_numpy(_BLENDS[best[b]])
+            value = _BLENDS[best[b]] @ guesses[:, chosen]
             head.stretch[a, b] = _stretch(points.points()[chosen], value, widths[chosen], truth[chosen])
+        errors, used = misses.mean(axis=1), misses[best[band[own]], np.arange(len(own))].mean()
+        comparisons[a] = Comparison(errors[_SIMPLE], errors[_LINEAR], errors[_NETWORK], used)
     return comparisons
 
 
@@ -94,7 +100,7 @@ def _stretch(points: Records, value: Array, width: Array, truth: Array) -> float
 
 
 def fit_long_runs(validation: Part, rng: np.random.Generator) -> None:
-    """Chooses how each family goes on past the generator's reach, by repairing long outages in several ways."""
+    """Chooses how each family goes on where the networks do not, by repairing long outages in several ways."""
     model, adapters = validation.model, validation.model.adapters
     length = int(np.clip(3 * DAY // model.period, 2 * REACH, 12 * REACH))
     starts = np.maximum(validation.ends - 3 * (validation.ends - validation.starts), validation.panel.bounds[:-1])
@@ -119,7 +125,7 @@ def _outage(part: Part, group: int, start: int, end: int) -> Block:
     values = np.where(np.arange(len(truth))[:, None] < len(past), truth, np.nan)
     marks = marks_of(values) * part.panel.members[group]
     marks[: len(past) + REACH][np.isnan(values[: len(past) + REACH])] = Mark.ABSENT
-    return part.block(group, past, slice(start, end), truth, values, marks)
+    return part.block(group, past, np.arange(start, end), truth, values, marks)
 
 
 class _Misses(NamedTuple):

@@ -58,7 +58,7 @@ class Learner:
         self.final = validation.final.take(np.arange(len(validation.final.rows)), device)
         self._live_emphasis = Emphasis.fit(networks.generator, self.live.points, mixed)
         self._final_emphasis = Emphasis.fit(networks.reviser, self.final, mixed)
-        simple = [(points.truth * points.weight)[points.weight > 0] for points in (self.live.points, self.final)]
+        simple = [(points.truth * points.weight)[points.weight > 0] for points in self.emphasised()]
         self._usual = [(max(float(e.abs().mean()), 1e-4), max(float(e.square().mean()), 1e-8)) for e in simple]
 
     def step(

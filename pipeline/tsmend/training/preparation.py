@@ -19,12 +19,13 @@ from tsmend.series.profile import ANALOG, KINDS, LEARNT_CODES, TRAINED
 from tsmend.series.rules import Rules, apply_rules, rule_for
 from tsmend.training.cleaning import find_dirt
 from tsmend.training.families import assign_adapters, usual_series
-from tsmend.training.findings import describe_series, sort_text
+from tsmend.training.findings import describe_peers, describe_series, sort_text
 from tsmend.training.history import Panel, arrange, by_sensor
 from tsmend.training.lag_weights import fit_lag_weights
+from tsmend.training.peers import PeerFit
 from tsmend.training.profiles import borrowed_profile, choose_siblings, learn_profiles, measure_range, measure_scales
 from tsmend.training.recipes import recipe_for
-from tsmend.windows.rings import MAX_SIBLINGS
+from tsmend.windows.rings import MAX_SIBLINGS, REACH
 
 FEWEST_ROWS = 24
 
@@ -35,6 +36,7 @@ class Prepared(NamedTuple):
     healthy: Panel  # what the detector should leave unmarked
     families: list[str]  # a name for each adapter but the last
     mixed: NDArray[np.bool_]  # for each adapter, whether it is of a channel of mixed tags
+    peers: PeerFit
     findings: list[str]
 
 
@@ -68,6 +70,9 @@ def prepare(
     shapes = measure_scales(panel, profiles, recipe.scaling, timezone)
     profiles["scale"]["codes"], usual = cleaned.codes, usual & (profiles["scale"]["source"] == TRAINED)
     others = assign_adapters(panel, profiles, usual)
+    peers = PeerFit(panel, profiles)
+    peers.choose(options.other_channels)
+    profiles["peering"][peers.groups, peers.table["column"]] = np.arange(len(peers.table))
     sizes = Sizes(
         adapters=len(channels) + len(others) + 1,
         siblings=min(len(channels) - 1, MAX_SIBLINGS) * options.other_channels,
@@ -85,19 +90,22 @@ def prepare(
         rules=rules,
         mapping=mapping,
         sizes=sizes,
+        peered=len(peers.table),
     )
     model = Model.blank(settings)
     model.shapes, model.siblings = shapes, choose_siblings(panel, profiles)
+    peers.table["sensor"] = [model.trained_sensors[panel.names[group]] for group in peers.groups.tolist()]
+    model.peers, model.precisions, model.adapters["reach"] = peers.table, peers.fit_all(), REACH
     _store_profiles(model, panel, profiles, usual, options)
     model.adapters["far_shape"], model.adapters["far_memory"], model.adapters["far_width"] = 1, 0.5, 1.5
     counters = profiles["adapter"][only_rises(profiles["kind"]) & (usual | (profiles["adapter"] >= len(channels)))]
     model.adapters["counts"][counters] = 1
     model.adapters["lag_weights"] = fit_lag_weights(panel, profiles, model)
     families = [*channels, *(f"{channels[c]} like {panel.names[g]} ({sort_text(profiles[g, c])})" for g, c in others)]
-    findings = [*describe_series(panel, profiles, channels), *cleaned.findings]
+    findings = [*describe_series(panel, profiles, channels), *describe_peers(model), *cleaned.findings]
     is_mixed = ~usual.any(axis=0)
     mixed = np.r_[is_mixed, is_mixed[[c for _, c in others]], False]
-    return Prepared(model, panel, cleaned.healthy, families, mixed, findings)
+    return Prepared(model, panel, cleaned.healthy, families, mixed, peers, findings)
 
 
 def _declared_kinds(panel: Panel, channels: Sequence[str], rules: Rules) -> NDArray[np.uint8]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from threading import Event
@@ -19,9 +20,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tsmend.errors import InputError
-from tsmend.features.table import FIRST_LINEAR
+from tsmend.features.table import ESTIMATES, FIRST_LINEAR, PEER_CANDIDATES, Candidate
 from tsmend.model import Model
 from tsmend.options import RepairOptions, TrainOptions
 from tsmend.readings import Readings
@@ -36,12 +38,16 @@ from tsmend.training.learner import Learner
 from tsmend.training.preparation import prepare
 from tsmend.training.recipes import recipe_for
 from tsmend.training.samples import Samples, Targets, collect, training_scanner
+from tsmend.training.scenes import Scene, Stage
 from tsmend.training.two_sided import TwoSidedFit
+from tsmend.windows.rings import REACH
 
 OnProgress = Callable[[int, int, float], None]
 
 _EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
-_PASSES, _VALIDATIONS = 2, 12
+_LONG_POINTS, _LONG_VALIDATION, _FAR_EVERY = 0.7, 3.0, 5  # for each of those, and one in so many is learnt from
+_FEWEST_LONG = 50  # points
+_PASSES, _VALIDATIONS = 3, 8
 _FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
 _POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
 _TWO_SIDED_SHARE, _TWO_SIDED_STEPS = 0.9, 2500  # of the generator's steps, and the fewest at full effort
@@ -133,15 +139,25 @@ def fit(
         points = int(np.isfinite(prepared.panel.values).sum())
         if options.steps is None:
             recipe = replace(recipe, steps=min(recipe.steps, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
-        _fit_linear_models(training, rng, effort)
+        stage = Stage(prepared.peers, prepared.panel.times)
+        fit_long_runs(validation, rng)
+        _fit_linear_models(stage, training, rng, effort)
         eventful, held_eventful = split(prepared.healthy, model, options.validation)
         fit_detector(eventful, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
         findings.append(f"The detector marks {set_thresholds(whole, rng, effort):.2%} of the rest.")
-        fit_long_runs(validation, rng)
-        held_out = _draw(validation, effort**0.5 * _VALIDATION_POINTS, rng, varied=False) or _must_draw(training, rng)
+        held_out = _draw(stage, validation, effort**0.5 * _VALIDATION_POINTS, rng, long=_LONG_VALIDATION, varied=False)
+        held_out = held_out or _must_draw(stage, training, rng)
         learner = Learner(model.networks, recipe, options.own_outputs, device, held_out, prepared.mixed)
-        run = _Run(learner, training, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
+        run = _Run(
+            learner,
+            partial(_must_draw, stage, training),
+            options.seed,
+            clock,
+            key,
+            checkpoint,
+            progress or (lambda *_: None),
+        )
         two_sided = TwoSidedFit(eventful, held_eventful, np.random.default_rng([options.seed, _TWO_SIDED]))
         with _beside(
             two_sided, max(int(_TWO_SIDED_SHARE * recipe.steps), min(int(_TWO_SIDED_STEPS * effort), points)), clock
@@ -163,32 +179,55 @@ def _untrained(model: Model) -> Model:
 
 
 def _draw(
-    part: Part, points: float, rng: np.random.Generator, *, varied: bool = True, detect: bool = True
+    stage: Stage,
+    part: Part,
+    points: float,
+    rng: np.random.Generator,
+    *,
+    long: float = _LONG_POINTS,
+    varied: bool = True,
+    detect: bool = True,
 ) -> Samples | None:
-    """Fresh samples, or None if the part is too short to give any."""
-    scanner = training_scanner(part.model, RepairOptions(detect="mark" if detect else "off"))
-    blocks = part.faulty(part.rows_for(points), rng, varied=varied)
-    samples = collect(scanner, blocks) if blocks else None
-    return samples if samples and len(samples.lengths) and len(samples.final.rows) else None
+    """Fresh samples, or None if the part is too short to give any. `long` is how many more points get long runs."""
+    options = RepairOptions(detect="mark" if detect else "off")
+    scanner = training_scanner(part.model, options, keep_ends=True, far_every=_FAR_EVERY)
+    scenes = stage.draw(part, points, rng, varied, False), stage.draw(part, long * points, rng, varied, True)
+    return collect(scanner, chain(*scenes))
 
 
-def _must_draw(part: Part, rng: np.random.Generator, points: float = _EPOCH_POINTS, detect: bool = True) -> Samples:
+def _must_draw(
+    stage: Stage, part: Part, rng: np.random.Generator, points: float = _EPOCH_POINTS, detect: bool = True
+) -> Samples:
     for _ in range(8):
-        if samples := _draw(part, points, rng, detect=detect):
+        if samples := _draw(stage, part, points, rng, detect=detect):
             return samples
     raise InputError("too little history: no sensor has enough trusted readings close together to learn from")
 
 
-def _fit_linear_models(training: Part, rng: np.random.Generator, effort: float) -> None:
-    """The detector's is fitted first, on rows without the long ring, as it will see them."""
-    model, points = training.model, effort**0.5 * _EPOCH_POINTS
-    generator = model.networks.generator
+def _fit_linear_models(stage: Stage, training: Part, rng: np.random.Generator, effort: float) -> None:
+    """The detector's is fitted first, on rows without the long ring and without peers, as it will see them."""
+    model, points, adapters = training.model, effort**0.5 * _EPOCH_POINTS, training.model.adapters
+    generator, own = model.networks.generator, model.settings.sizes.candidates
     near = training_scanner(model, RepairOptions(detect="off", revise=False), long_memory=False)
-    fit_regression(generator, collect(near, training.faulty(training.rows_for(points / 2), rng)).live)
-    model.adapters["regression"][:, :, FIRST_LINEAR : generator.sizes.candidates] = generator.head.regression
-    samples = _must_draw(training, rng, 1.5 * points, False)
+    if alone := collect(near, (Scene([b], b.readings) for b in training.faulty(training.rows_for(points / 2), rng))):
+        alone.live.rows[:, -PEER_CANDIDATES - ESTIMATES :] = 0
+        fit_regression(generator, alone.live)
+    adapters["regression"][:, :, FIRST_LINEAR:own] = generator.head.regression[:, :, :-PEER_CANDIDATES]
+    adapters["reach"][adapters["counts"] == 0] = math.inf
+    samples = _must_draw(stage, training, rng, 1.5 * points, False)
+    adapters["reach"] = _reaches(samples.live, len(adapters))
     fit_regression(generator, samples.live)
-    fit_regression(model.networks.reviser, samples.final)
+    adapters["expectation"][:, :, FIRST_LINEAR : own + PEER_CANDIDATES] = generator.head.regression
+    adapters["expectation"][:, :, Candidate.RAW_SLOPE] = 0
+    fit_regression(model.networks.reviser, _must_draw(stage, training, rng, points, False).final)
+
+
+def _reaches(points: Targets, adapters: int) -> NDArray[np.float64]:
+    """Twice the longest run that each family has had. One that had few long runs leaves them to the plain repair."""
+    ages, adapter = points.points()["age"], points.adapter.numpy()
+    longest = np.zeros(adapters)
+    np.maximum.at(longest, adapter, ages)
+    return np.where(np.bincount(adapter[ages > REACH], minlength=adapters) >= _FEWEST_LONG, 2 * longest, REACH)
 
 
 class _Run:
@@ -197,16 +236,16 @@ class _Run:
     def __init__(
         self,
         learner: Learner,
-        training: Part,
+        draw: Callable[[np.random.Generator, float], Samples],
         seed: int,
         clock: _Clock,
         key: str,
         path: Path | None,
         report: OnProgress,
     ) -> None:
-        self.learner, self.training, self.seed, self.clock, self.path, self.report = (
+        self.learner, self.draw, self.seed, self.clock, self.path, self.report = (
             learner,
-            training,
+            draw,
             seed,
             clock,
             path,
@@ -255,7 +294,7 @@ class _Run:
         progress, recipe = self.progress, self.learner.recipe
         rng = np.random.default_rng([self.seed, _EPOCH, progress.epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        samples = _must_draw(self.training, rng, min(_EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
+        samples = self.draw(rng, min(_EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
         losses = defaultdict(list)
         for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
             chosen = rng.integers(len(samples.final.rows), size=recipe.batch // 2)

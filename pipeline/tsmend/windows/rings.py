@@ -11,9 +11,10 @@ from tsmend.series.kinds import change, is_held
 from tsmend.series.profile import PERIODIC, PROFILE, TRAINED
 from tsmend.series.rhythm import slots_between
 from tsmend.series.scale import is_junk
+from tsmend.windows.run_memory import RUN_MEMORY
 
 REACH = 96
-"""The generator repairs a run's first REACH slots."""
+"""The generator carries its state through a run's first REACH slots. Past them it takes each point by itself."""
 RECENT = 16
 """Slots in the recent window, which ends at the last trusted point before a run: its anchor."""
 RING = 128
@@ -67,11 +68,13 @@ SERIES = record(
     primed="?",  # and the generator holds a state for it
     lane="i4",  # of the open run in this scan, or -1
     audited="i4",  # the round of its last audit
-    run_since="i8",  # the time of the open run's first point
+    run_since="i8",  # the time of the open run's first point,
+    run_slot="i8",  # and its slot
     reference_slot="i8",  # the latest in which a reference replaced the value
     risen="f8",  # a counter's last live repair,
     risen_from="i8",  # and that run's anchor time
     siblings=("i4", MAX_SIBLINGS),  # their rows, closest first, or -1
+    run=RUN_MEMORY,
     pending_jump=PENDING_JUMP,
     long=LONG_RING,
     profile=PROFILE,

@@ -17,13 +17,13 @@ def load_generator(path, tsmend_packages):
     site.addsitedir(tsmend_packages)
     import torch
 
-    from tsmend.features.table import Window, live_width
+    from tsmend.features.table import Window, generator_width
     from tsmend.model import Model
     from tsmend.windows.rings import RECENT
 
     torch.set_num_threads(1)
     generator = Model.load(path).networks.generator
-    rows, carry = torch.ones(1, live_width(generator.sizes.siblings)), torch.zeros(1, generator.carry)
+    rows, carry = torch.ones(1, generator_width(generator.sizes.siblings)), torch.zeros(1, generator.carry)
     first, window = torch.zeros(1, dtype=torch.int64), torch.zeros(1, RECENT, len(Window))
 
     @torch.inference_mode()

@@ -182,5 +182,5 @@ def test_a_state_with_a_channel_that_the_model_lacks_or_a_damaged_one_is_refused
 
 
 def test_rings_stay_within_their_budgets():
-    assert sensor_bytes(small_model()) < 1.5 * 3 * 2016 * 4
+    assert sensor_bytes(small_model()) < 1.2 * 1.48 * 3 * 2016 * 4  # version 0.1.0 took 1.48 times a week's values
     assert sensor_bytes(Model.blank(changed(small_model().settings, periods=(SECOND,)))) < 3 * 100_000

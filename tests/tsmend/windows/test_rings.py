@@ -22,6 +22,7 @@ from tsmend.paper.segments import segment_lags
 from tsmend.readings import SECOND
 from tsmend.training.blocks import Block
 from tsmend.training.samples import collect, training_scanner
+from tsmend.training.scenes import Scene
 from tsmend.windows.rings import RECENT
 
 
@@ -29,7 +30,7 @@ def scanned(readings, cuts=(), model=None):
     """The live rows, final rows and recent windows that a daemon's engine would hand to the networks."""
     scanner, found = Scanner(Catalog(model or small_model(), (), "off"), RepairOptions()), []
 
-    def drain(output, _):
+    def drain(output):
         lanes = output.lanes[: output.counts["lanes"]]
         rows = (
             buffer["row"][: output.counts[name]].copy()
@@ -47,7 +48,7 @@ def scanned(readings, cuts=(), model=None):
 def for_training():
     readings, truth = faulty(1, 2600, seed=3)
     block = Block(readings, small_model().profiles[0], PERIOD, truth.times, truth.values, truth.values)
-    return readings, collect(training_scanner(small_model(), RepairOptions(detect="off")), [block])
+    return readings, collect(training_scanner(small_model(), RepairOptions(detect="off")), [Scene([block], readings)])
 
 
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)

@@ -38,7 +38,7 @@ _UPSERT = f"""
     SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED})
     FROM live LEFT JOIN (
         SELECT * FROM revisions
-        QUALIFY row_number() OVER (PARTITION BY sensor, time, channel ORDER BY turn DESC) = 1
+        QUALIFY row_number() OVER (PARTITION BY sensor, time, channel ORDER BY earlier, turn DESC) = 1
     ) AS final
     ON final.sensor = live.sensor AND final.time = live.time AND final.channel = live.channel
     AND CASE
@@ -63,12 +63,19 @@ class Patches:
 
     def add(self, batch: TableChunk, result: Result, audited: bool) -> None:
         """In an `audited` stream a later revision may be of a point that passed."""
-        if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS:
-            self._flush()
         self._held_live.append(self._with_peers(live_patches(batch, result, self._ages), result.repairs, result.fills))
         if audited:
             self._held_live.append(_passed(batch, result))
-        self._held_revisions.append(self._with_peers(_spelt(batch, result.revisions), result.revisions))
+        self._revise(batch, result.revisions, False)
+
+    def add_earlier(self, batch: TableChunk, revisions: Points) -> None:
+        """Revisions that give way to any other of the same point."""
+        self._revise(batch, revisions, True)
+
+    def _revise(self, batch: TableChunk, revisions: Points, earlier: bool) -> None:
+        if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS and self._held_revisions:
+            self._flush()
+        self._held_revisions.append(self._with_peers(_spelt(batch, revisions), revisions).with_columns(earlier=earlier))
 
     def settle(self) -> pl.LazyFrame:
         """Every patch by `row`, with its last revision applied."""
@@ -86,7 +93,8 @@ class Patches:
 
     def _flush(self) -> None:
         revisions = pl.concat(self._held_revisions).with_row_index("turn", self._turns)
-        self._live.append(pl.concat(self._held_live, how="diagonal"))
+        if self._held_live:
+            self._live.append(pl.concat(self._held_live, how="diagonal"))
         self._revisions.append(revisions)
         self._held_live, self._held_revisions, self._turns = [], [], self._turns + len(revisions)
 

@@ -1,0 +1,25 @@
+"""The engine's step over a table, which may have to be scanned twice."""
+
+from typing import TYPE_CHECKING
+
+from tsmend.readings import Readings
+from tsmend.repairs import Result
+
+if TYPE_CHECKING:
+    from tsmend.engine.engine import Engine
+
+
+class Scans:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine, self._state, self._second = engine, engine.new_state(), False
+
+    def __call__(self, readings: Readings) -> Result:
+        if self._second:
+            return self._engine.revisit(self._state, readings)
+        return self._engine.step([(self._state, readings)])[0]
+
+    def rewind(self) -> bool:
+        """After the last readings: whether all must come again, for the revisions of long runs' earlier points."""
+        if (again := self._engine.retrace(self._state)) is not None:
+            self._state, self._second = again, True
+        return self._second
