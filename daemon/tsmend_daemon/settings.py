@@ -229,6 +229,8 @@ class ServeSettings(RuleSettings):
 
     model: Location
     """The model file. SIGHUP loads it and the rules file again."""
+    references: Location | None = None
+    """A table of hand-held or calibration readings, by which drift is taken out. SIGHUP reads it again."""
     input_topic: Name
     """The topic of raw readings."""
     output_topic: Name

@@ -46,7 +46,7 @@ groups:
       - alert: TsmendUnrepaired
         expr: >
           sum without (reason, method) (rate(tsmend_repairs_total{method="none"}[30m]))
-          / sum without (reason, method) (rate(tsmend_repairs_total[30m])) > 0.05
+          / sum without (reason, method) (rate(tsmend_repairs_total{reason!="drift"}[30m])) > 0.05
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -1,8 +1,9 @@
-"""A model made ready for messages: its rules, its engine and its codec."""
+"""A model made ready for messages: its rules, its engine, its codec and the references."""
 
 from dataclasses import dataclass
 from typing import Self
 
+from tsmend.drift.live import Given
 from tsmend.engine.engine import Engine
 from tsmend.model import Model
 from tsmend.series.rules import Rules, for_channels
@@ -17,6 +18,7 @@ class Loaded:
     rules: Rules  # the user's, which win over the model's own
     engine: Engine
     codec: Codec
+    references: Given
 
     @classmethod
     def load(cls, settings: ServeSettings) -> Self:
@@ -25,4 +27,5 @@ class Loaded:
         mapping = Mapping.from_builtins(model.mapping, model.channels).overridden(settings.mapping)
         codec = Codec(mapping, model.channels, settings.wire_options)
         rules = for_channels(settings.read_rules(), model.channels, open_ended=codec.is_long)
-        return cls(model, rules, Engine(model, settings.repair_options, rules), codec)
+        references = Given.read(settings.references, model, rules, mapping, codec.is_long)
+        return cls(model, rules, Engine(model, settings.repair_options, rules), codec, references)

@@ -4,16 +4,20 @@ Engines, codecs and states are touched on this thread alone.
 """
 
 import asyncio
+import logging
 import time
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tsmend.drift.live import LiveDrift
+from tsmend.drift.offsets import Correction
+from tsmend.drift.truths import HINT, makes_a_spike
 from tsmend.engine.engine import Engine
 from tsmend.engine.state import State
 from tsmend.errors import TsmendError
@@ -29,6 +33,8 @@ from tsmend_daemon.serving.loading import Loaded
 _STEP_RECORDS = 1 << 16
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +63,7 @@ class Progress:
     offset: int
     lineage: str
     index: ReplayIndex
+    drift: LiveDrift = field(default_factory=LiveDrift)
     unsent: Work | None = None  # the last step's output, until it is known to be committed
     evicted: int = 0
 
@@ -86,6 +93,7 @@ class Stepper:
         self.partitions = 1  # of the input topic
         self._waiting: deque[tuple[_Job, asyncio.Future[None]]] = deque()
         self._called = asyncio.Event()
+        self._hinted = False
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
@@ -97,8 +105,8 @@ class Stepper:
     async def restored(
         self, arrays: dict[str, Any], meta: dict[str, str], offset: int, lineage: str, index: ReplayIndex
     ) -> Progress:
-        engine = self.loaded.engine
-        return Progress(engine, await self.call(engine.restore, arrays, meta), offset, lineage, index)
+        engine, drift = self.loaded.engine, LiveDrift(meta)
+        return Progress(engine, await self.call(engine.restore, arrays, meta), offset, lineage, index, drift)
 
     async def readings(self, records: Sequence[Record]) -> Readings:
         return (await self.call(self._decode, self.loaded, records)).readings
@@ -143,7 +151,7 @@ class Stepper:
             self._repair(loaded, live)
         for job, decoded in ready:
             if not job.live:
-                engine.absorb(job.progress.state, decoded.readings)
+                engine.absorb(job.progress.state, self._correct(loaded, job, decoded).readings)
             self._metrics.evicted.inc(job.progress.move_to(job.after) * job.live)
         self._metrics.device_failures.inc(engine.device_failures - failures)
         return errors
@@ -165,9 +173,17 @@ class Stepper:
                 return self._decode(loaded, job.records[:count])
         return decoded
 
+    def _correct(self, loaded: Loaded, job: _Job, decoded: Decoded) -> Correction:
+        if not self._hinted and makes_a_spike(decoded.readings):
+            self._hinted = True
+            log.warning(HINT)
+        progress = job.progress
+        return progress.drift.correct(loaded.references, progress.state, decoded.readings, log.info, log.warning)
+
     def _repair(self, loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> None:
-        began = time.perf_counter()
-        results = loaded.engine.step([(job.progress.state, decoded.readings) for job, decoded in jobs])
+        began, corrections = time.perf_counter(), [self._correct(loaded, job, decoded) for job, decoded in jobs]
+        parts = [(job.progress.state, each.readings) for (job, _), each in zip(jobs, corrections, strict=True)]
+        results = list(map(Correction.label, corrections, loaded.engine.step(parts)))
         self._metrics.inference.observe(time.perf_counter() - began)
         for (job, decoded), result in zip(jobs, results, strict=True):
             encoded = loaded.codec.encode(decoded, result)

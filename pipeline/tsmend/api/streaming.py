@@ -97,8 +97,8 @@ class Repairer:
         if makes_a_spike(readings):
             warnings.warn(HINT, stacklevel=3)
         correction = self._drift.correct(self._given, self._state, readings, lambda _: None, warnings.warn)
-        (result,) = self._engine.step([(self._state, correction.readings if correction else readings)])
-        return correction.label(result) if correction else result
+        (result,) = self._engine.step([(self._state, correction.readings)])
+        return correction.label(result)
 
     def _timed(self, readings: Source) -> Source:
         """An array's times go on from those of the last."""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tsmend.model import Model
 
 VERSION = 1
+_KEY = "drift"
 _FOLLOWING = 4  # readings from a reference on, before it is compared
 _STEPS_KEPT = 64
 
@@ -79,30 +80,32 @@ class _Stored(msgspec.Struct):
 
 
 class LiveDrift:
-    """One stream's offsets. `stored` is from `export`."""
+    """One stream's offsets. `stored` is a snapshot's text, which may hold what `export` gave."""
 
-    def __init__(self, stored: str | None = None) -> None:
-        self._tracks = {(track.sensor, track.channel): track for track in _restored(stored)}
+    def __init__(self, stored: Mapping[str, str] | None = None) -> None:
+        self._tracks = {(track.sensor, track.channel): track for track in _restored((stored or {}).get(_KEY))}
         self._take(Given({}, {}, ()))
 
-    def export(self) -> str:
-        return msgspec.json.encode(_Stored(VERSION, list(self._tracks.values()))).decode()
+    def export(self) -> dict[str, str]:
+        stored = _Stored(VERSION, list(self._tracks.values()))
+        return {_KEY: msgspec.json.encode(stored).decode()} if self._tracks else {}
 
-    def correct(self, given: Given, state: State, readings: Readings, say: Tell, warn: Tell) -> Correction | None:
-        """Call it just before the engine takes the readings. None if no series has references."""
+    def correct(self, given: Given, state: State, readings: Readings, say: Tell, warn: Tell) -> Correction:
+        """Call it just before the engine takes the readings."""
         if given is not self._given:
             self._take(given)
-        if not self._series:
-            return None
+        if self._series and self._compare_due(state, readings, say, warn):
+            self._redraw()
+        return self._offsets.correct(readings)
+
+    def _compare_due(self, state: State, readings: Readings, say: Tell, warn: Tell) -> bool:
         series = self._offsets.index.of_readings(readings)
         due = (readings.times[:, None] >= self._due[series]) & (readings.marks == Mark.GOOD)
         changed = False
         for number in np.unique(series[due]).tolist():
             own = (series == number) & (readings.marks == Mark.GOOD)
             changed |= self._compare(number, state, readings.times[np.nonzero(own)[0]], readings.values[own], say, warn)
-        if changed:
-            self._redraw()
-        return self._offsets.correct(readings)
+        return changed
 
     def _take(self, given: Given) -> None:
         self._given, self._series = given, list(dict.fromkeys([*given.references, *self._tracks]))

@@ -85,12 +85,14 @@ class Offsets:
         return moved
 
     def correct(self, readings: Readings) -> "Correction":
+        if not self.index.numbers:
+            return Correction(self, readings, readings)
         series = self.index.of_readings(readings)
         chosen = (series >= 0) & (readings.marks != Mark.ABSENT) & np.isfinite(readings.values)
         if readings.truths is not None:
             chosen &= np.isnan(readings.truths)
         if not chosen.any():
-            return Correction(self, readings, readings, chosen)
+            return Correction(self, readings, readings)
         values = readings.values.copy()
         values[chosen] = self.moved(series[chosen], readings.times[np.nonzero(chosen)[0]], values[chosen], put_on)
         return Correction(self, readings, replace(readings, values=values), chosen & (values != readings.values))
@@ -108,14 +110,16 @@ class Correction:
     offsets: Offsets
     raw: Readings
     readings: Readings  # for the engine
-    changed: NDArray[np.bool_]  # (n, C)
+    changed: NDArray[np.bool_] | None = None  # (n, C)
 
     def label(self, result: Result) -> Result:
         """The result of `readings`, as one of `raw`: each changed point has a repair, and each repair its raw value."""
+        if not self.offsets.index.numbers:
+            return result
         return replace(result, repairs=self._repairs(result.repairs), revisions=self._revisions(result.revisions))
 
     def _repairs(self, repairs: Points) -> Points:
-        if not self.changed.any():
+        if self.changed is None or not self.changed.any():
             return repairs
         spots, left = (repairs.reading, repairs.channel), self.changed.copy()
         left[spots] = False

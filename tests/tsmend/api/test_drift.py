@@ -1,5 +1,7 @@
 """References, on whole tables and on a stream. Channel a of sensor s0 drifts."""
 
+import copy
+
 import numpy as np
 import polars as pl
 import pytest
@@ -58,6 +60,19 @@ def test_drift_is_taken_out_before_faults_are_repaired(model, healthy, detect, t
     expected = healthy["a"].gather([1500, 1560, 1800]) + pl.Series([0, 0, 15 * (detect == "mark")])
     assert out["a"].to_list() == pytest.approx(expected.to_list(), abs=0.4)
     assert pl.read_csv(tmp_path / "e.csv")["points"].sum() < 20
+
+
+def test_a_known_offset_changes_nothing_that_the_engine_finds(model, healthy):
+    """A bold audit finds the gentle fault when it has ended. The step is doubted, and then restored."""
+    model = copy.deepcopy(model)
+    model.two_sided["head"]["threshold"] = 1
+    faults = np.where((SLOTS >= 300) & (SLOTS < 360), (SLOTS - 300) / 15, 0) + 4.0 * (SLOTS >= 500)
+    given = visits(healthy, [0]).with_columns(a_raw=pl.col("a") + 7)
+    plain = own(tsmend.repair(drifted(healthy, faults), model, detect="repair"))
+    out = own(tsmend.repair(drifted(healthy, faults + 7), model, detect="repair", references=given))
+    assert ("detected" in plain["a_repair"][300:360], plain["a_repair"][500]) == (True, None)
+    assert out["a"].equals(plain["a"])
+    assert out["a_repair"].equals(plain["a_repair"].fill_null("drift"))
 
 
 def test_an_offset_brings_values_inside_their_bounds_and_takes_none_out():
