@@ -26,5 +26,5 @@ def screened(
             dirty = find_dirt(group, series.channel).points[slots] & (marks[series.cells] == Mark.GOOD)
             marks[series.rows[dirty], series.channel] = Mark.FLAGGED
     count = np.count_nonzero(marks != readings.marks)
-    note = f"The history has {count:,} plainly faulty points, such as no-data codes. None is taken as a true value."
+    note = f"{count:,} points look plainly faulty, as no-data codes and spikes do. None is taken as a true value."
     return replace(readings, marks=marks), [note] if count else []

@@ -77,7 +77,7 @@ def test_a_rule_that_turns_detection_off_shows_in_that_sensor():
 def test_no_data_codes_in_the_history_are_not_taken_as_true(outcome):
     coded = pl.when(pl.int_range(pl.len()) % 401 == 0).then(-9999.0).otherwise("a").alias("a")
     dirty = evaluate(history().with_columns(coded), detect="off")
-    assert "13 plainly faulty points" in str(dirty)
+    assert "13 points look plainly faulty" in str(dirty)
     assert dirty.figures["standard_deviations"] == pytest.approx(outcome.figures["standard_deviations"], rel=0.01)
     assert dirty.figures["injected"]["by_channel"]["a"]["model, live"]["rmse"] < 1
     assert dirty.figures["detection"] is None
