@@ -1,30 +1,28 @@
 """The figures of the report and of the demo. They need no display, and hold no text that came from a user."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import nan
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from tsmend.evaluation.contenders import LIVE, Contender
 from tsmend.evaluation.examples import Example, Pick
 from tsmend.evaluation.metrics import Scores
+from tsmend.report import colours
+from tsmend.report.axes import draw_within, label_times, tidy, view_around
 
-_TRUE, _UNCHECKED, _RAW, _LIVE, _FINAL = "#222222", "#999999", "#d55e00", "#56a4e0", "#007a55"
-_MARGIN = 0.7  # around the true and repaired values, as a share of their range
+_LIVE, _FINAL = "#56a4e0", "#007a55"
 _MOST_DOTS = 400
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(width, height), layout="constrained")
-    axes = figure.add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#e5e5e5")
-    axes.set_axisbelow(True)
+    tidy(axes := figure.add_subplot())
     return figure, axes
 
 
@@ -39,24 +37,18 @@ def repair_figure(example: Example, width: float = 6.4, height: float = 2.9, onl
     def in_runs(series: np.ndarray) -> np.ndarray:
         return np.where(faulty, series, nan)
 
-    axes.plot(
-        times, truth, color=_TRUE, linewidth=1, marker="." if np.isnan(truth).any() else "", label="true", zorder=3
-    )
-    if (unchecked := np.isnan(truth) & (values.live == example.raw)).any():
-        axes.plot(times, np.where(unchecked, example.raw, nan), color=_UNCHECKED, linewidth=1, label="as read")
-    dots = "." if len(times) <= _MOST_DOTS else ""
-    _plot_raw(
-        axes,
-        times,
-        in_runs(example.raw),
-        np.concatenate([np.where(unchecked, example.raw, truth), in_runs(values.live)]),
-    )
+    marker, dots = "." * bool(np.isnan(truth).any()), "." * (len(times) <= _MOST_DOTS)
+    as_read = np.where(np.isnan(truth) & (values.live == example.raw), example.raw, nan)
+    draw = partial(draw_within, axes, times, view_around(np.concatenate([truth, as_read, in_runs(values.live)])))
+    axes.plot(times, truth, color=colours.VALUE, linewidth=1, marker=marker, label="true", zorder=3)
+    draw(as_read, "-", colours.RAW, "as read")
+    draw(in_runs(example.raw), "x", colours.FAULTY, "raw, faulty")
     axes.plot(times, in_runs(values.live), f"{dots}-", color=_LIVE, linewidth=2.5, markersize=9, label="live repair")
     axes.plot(times, in_runs(values.final), f"{dots}-", color=_FINAL, linewidth=1, markersize=4, label="final repair")
     band = in_runs(values.low), in_runs(values.high)
     axes.fill_between(times, *band, color=_LIVE, alpha=0.22, linewidth=0, label="90% interval")
-    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
-    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    axes.margins(y=0.12)
+    label_times(axes, "UTC")
     figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=8.5, columnspacing=0.8, handlelength=1.4)
     return figure
 
@@ -68,16 +60,6 @@ def pick_figure(pick: Pick) -> Figure:
     ends = (pick.example.times[[pick.first, pick.last]] + np.array([-step, step]) / 2).astype("datetime64[us]")
     figure.axes[0].axvspan(*ends, color="#f7f4e9", zorder=0)
     return figure
-
-
-def _plot_raw(axes: Axes, times: np.ndarray, raw: np.ndarray, in_view: np.ndarray) -> None:
-    """A wild value would flatten everything else, so it becomes an arrow at the edge."""
-    low, high = float(np.nanmin(in_view)), float(np.nanmax(in_view))
-    margin = _MARGIN * (high - low) or np.inf
-    below, above = raw < low - margin, raw > high + margin
-    axes.plot(times, np.where(below | above, nan, raw), "x", color=_RAW, markersize=4, label="raw, faulty")
-    for beyond, edge, marker in ((below, low - margin, "v"), (above, high + margin, "^")):
-        axes.plot(times, np.where(beyond, edge, nan), marker, color=_RAW, markersize=4)
 
 
 def rate_figure(by_rate: Mapping[str, Scores], contenders: Sequence[Contender]) -> Figure:
@@ -103,7 +85,7 @@ def loss_figure(curves: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
     for axes, label in ((losses, "training loss"), (errors, "MAE, in standard deviations")):
         axes.set(xlabel="step", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
+        tidy(axes)
         if axes.lines:
             axes.legend(frameon=False, fontsize=9)
     return figure

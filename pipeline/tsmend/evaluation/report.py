@@ -1,14 +1,10 @@
 """An evaluation as JSON, and as one HTML page that loads nothing and runs no script."""
 
-import base64
-import io
 from collections import Counter
 from typing import Any
 
 import msgspec
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from tsmend.evaluation import plots
 from tsmend.evaluation.contenders import DIRTY, FINAL, LIVE, Contender
@@ -17,6 +13,7 @@ from tsmend.evaluation.metrics import METRICS, Scoreboard, Scores, spell
 from tsmend.evaluation.summaries import MEANINGS, summaries
 from tsmend.evaluation.verdict import standing, verdict
 from tsmend.readings import SECOND
+from tsmend.report.rendering import embedded, render
 from tsmend.training.faults import UNTRAINED_KINDS
 from tsmend.training.findings import sort_text
 
@@ -83,16 +80,10 @@ def leaders(scores: Scores, metric: str, contenders: list[Contender]) -> set[str
     }
 
 
-def _embedded(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-
-
 def as_html(evaluation: Evaluation, title: str) -> str:
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"spell": spell, "embedded": _embedded, "iso": _iso}
-    return pages.get_template("report.html").render(
+    return render(
+        "evaluation/report.html",
+        {"spell": spell, "embedded": embedded, "iso": _iso},
         title=title,
         evaluation=evaluation,
         verdict=verdict(evaluation),

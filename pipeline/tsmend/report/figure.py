@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 from functools import partial
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tsmend.events.trace import IS_FAULTY, Trace
 from tsmend.repairs import Method
 from tsmend.report import colours
+from tsmend.report.axes import View, draw_within, label_times, tidy, view_around
 from tsmend.report.scale import is_usual
 from tsmend.selection import Series
 from tsmend.tables.writing.patches import SUSPECT
 
 _MOST_POINTS = 4000
 _REACH = 10
-_MARGIN = 1.0  # around the trusted and repaired values, as a share of their range
 _MARKED = pl.col("reason").eq_missing(SUSPECT)
 _REPLACED = IS_FAULTY & ~_MARKED
 
@@ -38,14 +36,8 @@ def series_figure(points: pl.DataFrame, peers: Sequence[pl.DataFrame], timezone:
         axes.plot(_times(peer), _numbers(peer, pl.when(~IS_FAULTY, "usual").then("value")), color=colour, linewidth=1)
         axes.yaxis.set_major_locator(MaxNLocator(2))
     for axes in all_axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="#ececec")
-        axes.ticklabel_format(axis="y", useOffset=False)
-        axes.set_axisbelow(True)
-    zone = ZoneInfo(timezone)
-    locator = AutoDateLocator(zone, minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
-    formatter = ConciseDateFormatter(locator, zone)  # type: ignore[no-untyped-call]
-    all_axes[0].xaxis.set(major_locator=locator, major_formatter=formatter)
+        tidy(axes)
+    label_times(all_axes[0], timezone)
     return figure
 
 
@@ -66,7 +58,7 @@ def named_figure(trace: Trace, events: pl.DataFrame, series: Series, first: int,
 def _draw_series(axes: Axes, points: pl.DataFrame) -> None:
     times, value = _times(points), pl.col("value")
     trusted, repaired = (_numbers(points, pl.when(chosen).then(value)) for chosen in (~IS_FAULTY, _REPLACED))
-    draw = partial(_draw, axes, times, _view(points))
+    draw = partial(draw_within, axes, times, _view(points))
     if (points["method"] == Method.OFFSET.value).any():
         draw(_numbers(points, pl.when(~IS_FAULTY).then("raw")), "-", colours.RAW, "raw, with its drift")
     draw(trusted, ".-", colours.VALUE, "trusted", 2)
@@ -92,40 +84,9 @@ def _draw_repairs(axes: Axes, points: pl.DataFrame, repaired: np.ndarray) -> Non
     axes.plot(times, repaired, ".", color=colours.REPLACED, markersize=3)
 
 
-def _view(points: pl.DataFrame) -> tuple[float, float]:
+def _view(points: pl.DataFrame) -> View:
     """Around the repairs, and those trusted values that are usual for the series."""
-    shown = _numbers(points, pl.when(_REPLACED | (~IS_FAULTY & pl.col("usual"))).then("value"))
-    if not len(shown := shown[np.isfinite(shown)]) or not (margin := _MARGIN * np.ptp(shown)):
-        return -np.inf, np.inf
-    return shown.min() - margin, shown.max() + margin
-
-
-def _draw(
-    axes: Axes,
-    times: np.ndarray,
-    view: tuple[float, float],
-    values: np.ndarray,
-    style: str,
-    colour: str,
-    label: str,
-    size: float = 4,
-) -> None:
-    """A wild value would flatten everything else, so it becomes an arrow at the edge."""
-    if np.isnan(values).all():
-        return
-    below, above = values < view[0], values > view[1]
-    axes.plot(
-        times, np.where(below | above, np.nan, values), style, color=colour, linewidth=1, markersize=size, label=label
-    )
-    for beyond, edge, arrow in ((below, 0.02, "v"), (above, 0.98, "^")):
-        axes.plot(
-            times[beyond],
-            np.full(beyond.sum(), edge),
-            arrow,
-            color=colour,
-            markersize=5,
-            transform=axes.get_xaxis_transform(),
-        )
+    return view_around(_numbers(points, pl.when(_REPLACED | (~IS_FAULTY & pl.col("usual"))).then("value")))
 
 
 def _thinned(points: pl.DataFrame) -> pl.DataFrame:

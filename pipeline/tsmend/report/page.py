@@ -1,7 +1,5 @@
 """A repair as one HTML page that loads nothing and runs no script. Its size is bounded, whatever the table's."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -9,13 +7,13 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tsmend.events.trace import SERIES, Trace
 from tsmend.readings import DAY, HOUR, SECOND
 from tsmend.report import colours
 from tsmend.report.figure import points_of, series_figure
 from tsmend.report.overview import HEIGHT, Overview, overviews, ticks
+from tsmend.report.rendering import embedded, render
 from tsmend.report.summary import largest_events, sensor_table, series_table
 from tsmend.selection import Series
 
@@ -34,9 +32,9 @@ def as_html(trace: Trace, events: pl.DataFrame, offsets: Mapping[Series, Sequenc
     worst = series.join(listed, "sensor", "semi").sort(pl.col("faulty") / pl.col("points"), descending=True)
     drawn = worst.head(_MOST_SERIES).sort(SERIES)
     columns = min(_ALL_COLUMNS // max(len(drawn), 1), _MOST_COLUMNS)
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"time": partial(_time, trace.timezone), "length": _length, "figures": _figures, "name": _name}
-    return pages.get_template("page.html").render(
+    return render(
+        "report/page.html",
+        {"time": partial(_time, trace.timezone), "length": _length, "figures": _figures, "name": _name},
         title=title,
         timezone=trace.timezone,
         totals=sensors.select(pl.exclude("sensor", "worst", "first", "last").sum()).row(0, named=True),
@@ -79,8 +77,7 @@ def _plotted(trace: Trace, event: dict[str, Any]) -> dict[str, Any]:
     figure = series_figure(points, [points_of(trace, **peer).filter(during) for peer in peers], trace.timezone, 7)
     edges = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=event[name]) for name in ("start", "end"))
     figure.axes[0].axvspan(*edges, color="#f3f3f3", zorder=0)  # type: ignore[arg-type]
-    figure.savefig(image := io.BytesIO(), format="png", dpi=125)
-    return {"peers": peers, "image": base64.b64encode(image.getvalue()).decode()}
+    return {"peers": peers, "image": embedded(figure)}
 
 
 def _time(timezone: str, time: int) -> str:
