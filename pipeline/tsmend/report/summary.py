@@ -50,8 +50,9 @@ def sensor_table(series: pl.DataFrame) -> pl.DataFrame:
 
 
 def largest_events(events: pl.DataFrame, count: int) -> pl.DataFrame:
-    """The heaviest. Each further event of one series counts for less, so that no series fills the page."""
-    rank = pl.col("weight").rank("ordinal", descending=True).over(SERIES)
+    """The heaviest. Each further event of one series, or of one sensor's moment, counts for less."""
+    place = pl.col("weight").rank("ordinal", descending=True)
+    rank = place.over(SERIES).cast(pl.Float64) * place.over("sensor", "start")
     chosen = _standing(events).sort(pl.col("weight") / rank**2, descending=True, maintain_order=True).head(count)
     return chosen.sort("weight", descending=True, maintain_order=True)
 
