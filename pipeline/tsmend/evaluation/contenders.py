@@ -1,6 +1,6 @@
 """The methods that an evaluation compares. Each gives a value (n, C) for every point of a trial, or NaN."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ JOINT = Contender("joint Kalman", False, "A Kalman filter over all sensors, on t
 JOINT_SMOOTHER = Contender("joint smoother", True, "The same filter, smoothed with all later readings.")
 LIVE = Contender("model, live", False, "What the output topic carries.")
 FINAL = Contender("model, final", True, "What the revised topic carries once a run has ended.")
+IN_FILE = Contender("model, in a file", True, "What tsmend repair writes. It uses both ends of a run of any length.")
+MODES = {"live": LIVE, "final": FINAL, "file": IN_FILE}
 RIVALS = (HOLD, SEASONAL, JOINT, LINEAR, IMR, JOINT_SMOOTHER)
 """The methods that the verdict measures the model against."""
 
@@ -109,6 +111,7 @@ class Estimates(NamedTuple):
 class Repaired(NamedTuple):
     live: Estimates
     final: Estimates
+    in_file: Estimates
     suspects: NDArray[np.bool_]
 
     @property
@@ -116,16 +119,25 @@ class Repaired(NamedTuple):
         return ModelValues(*self.live, self.final.value)
 
 
-def with_model(engine: Engine, readings: Readings) -> Repaired:
+def with_model(engine: Engine, readings: Readings, twice: bool = False) -> Repaired:
+    """`twice` scans again as for a file, if the engine was made for it. Otherwise `in_file` is `final`."""
     state, live = engine.new_state(), np.stack([readings.values] * len(Estimates._fields))
     revisions, suspects = [], []
-    for start in range(0, len(readings), _BATCH):
-        (result,) = engine.step([(state, readings.take(slice(start, start + _BATCH)))])
+    for start, batch in _batches(readings):
+        (result,) = engine.step([(state, batch)])
         points = result.repairs
         live[:, start + points.reading, points.channel] = points.value, points.low, points.high
         revisions.append(result.revisions)
         suspects.append(result.suspects)
-    return Repaired(Estimates(*live), Estimates(*_upsert(live, readings, revisions)), np.concatenate(suspects))
+    in_file = final = _upsert(live, readings, revisions)
+    if twice and (again := engine.retrace(state)) is not None:
+        earlier = [engine.revisit(again, batch).revisions for _, batch in _batches(readings)]
+        in_file = _upsert(live, readings, [*earlier, *revisions])
+    return Repaired(Estimates(*live), Estimates(*final), Estimates(*in_file), np.concatenate(suspects))
+
+
+def _batches(readings: Readings) -> Iterator[tuple[int, Readings]]:
+    return ((start, readings.take(slice(start, start + _BATCH))) for start in range(0, len(readings), _BATCH))
 
 
 def _upsert(live: Values, readings: Readings, revisions: list[Points]) -> Values:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tsmend.engine.engine import Engine
 from tsmend.errors import InputError, SettingError
-from tsmend.evaluation.contenders import FINAL, LIVE, Contender, with_model, without_model
+from tsmend.evaluation.contenders import FINAL, IN_FILE, LIVE, MODES, Contender, with_model, without_model
 from tsmend.evaluation.detection import Detection, try_detection
 from tsmend.evaluation.examples import Pair, Picker
 from tsmend.evaluation.joint import Joint
@@ -196,7 +196,7 @@ def _engines(past: Subject, plan: Plan, watch: Watcher) -> tuple[dict[Contender,
                 progress=watch(name),
             )
         options = RepairOptions(detect=plan.detect, revise=contender == LIVE, device=plan.device)
-        engines[contender] = Engine(model, options, past.rules)
+        engines[contender] = Engine(model, options, past.rules, twice=True)
     return engines, trainings
 
 
@@ -227,11 +227,11 @@ class _Contest:
         values, intervals = without_model(trial), {}
         values |= self.joint.values(trial, values)
         for contender, engine in self.engines.items():
-            repaired = with_model(engine, trial.readings)
+            repaired = with_model(engine, trial.readings, twice=True)
             intervals[contender] = repaired.live
             if contender == LIVE:
-                intervals[FINAL] = repaired.final
+                intervals |= {FINAL: repaired.final, IN_FILE: repaired.in_file}
                 picker.add(trial, repaired.values)
         values |= {contender: estimates.value for contender, estimates in intervals.items()}
-        self.contenders = sorted(values, key=lambda contender: (contender.looks_ahead, contender in (LIVE, FINAL)))
+        self.contenders = sorted(values, key=lambda contender: (contender.looks_ahead, contender in MODES.values()))
         return errors_of(trial, number, {each: values[each] for each in self.contenders}, self.spreads, intervals)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tsmend.evaluation import plots
-from tsmend.evaluation.contenders import DIRTY, FINAL, LIVE, Contender
+from tsmend.evaluation.contenders import DIRTY, MODES, Contender
 from tsmend.evaluation.experiment import Evaluation
 from tsmend.evaluation.metrics import METRICS, Scoreboard, Scores, spell
 from tsmend.evaluation.summaries import MEANINGS, summaries
@@ -48,7 +48,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "verdict": verdict(evaluation)._asdict(),
         "notes": evaluation.notes,
         "ratios": {
-            key: {"live": _standing(board.overall, LIVE), "final": _standing(board.overall, FINAL)}
+            key: {mode: _standing(board.overall, model) for mode, model in MODES.items()}
             for key, board in _boards(evaluation).items()
             if board
         },

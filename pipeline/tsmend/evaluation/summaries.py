@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tsmend.evaluation.contenders import FINAL, HOLD, LINEAR, LIVE
+from tsmend.evaluation.contenders import FINAL, HOLD, IN_FILE, LINEAR, LIVE, MODES
 from tsmend.evaluation.detection import RATE, Detection
 from tsmend.evaluation.experiment import SHORT, Evaluation
 from tsmend.evaluation.metrics import Scores, spell
 from tsmend.evaluation.verdict import LEVEL, against_holding, standing
 from tsmend.printable import percent
 
-_MODES = {"live": LIVE, "final": FINAL}
 _ALIKE = 20  # times, between the spreads of series that seem to share a unit
 MEANINGS = {
     "spike": "One value far off",
@@ -54,8 +53,9 @@ def summaries(evaluation: Evaluation, most_rows: int) -> Iterator[Summary]:
 def _standings(evaluation: Evaluation) -> Summary:
     rows, poor = {}, set()
     for name, board in evaluation.scoreboards().items():
-        for mode, model in _MODES.items():
-            if found := standing(board.overall, model):
+        for mode, model in MODES.items():
+            is_repeat = model == IN_FILE and name == SHORT
+            if not is_repeat and (found := standing(board.overall, model)):
                 ours, theirs, row = board.overall[model.name], board.overall[found.rival], f"{name}, {mode}"
                 rows[row] = [spell(ours.mae), found.rival, spell(theirs.mae), f"{found.ratio:.2f}"]
                 rows[row] += [percent(ours.coverage)]
@@ -63,6 +63,7 @@ def _standings(evaluation: Evaluation) -> Summary:
     about = (
         "Errors are in each series' standard deviations, so that all channels count alike. A ratio below 1 is in"
         " tsmend's favour. Coverage is how often the 90% interval held the true value."
+        " A file's repairs use both ends of a long fault, and a stream's final ones only near its end."
     )
     columns = ["", "tsmend", "best other", "its error", "ratio", "coverage"]
     return Summary("Against the best other method", about, columns, rows, frozenset(poor))

@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 
 def test_the_json_has_every_method_metric_and_breakdown(folder):
     found = json.loads((folder / "report.json").read_text())
-    methods = SIMPLE | JOINT | {"model, live": False, "model, final": True}
+    methods = SIMPLE | JOINT | {"model, live": False, "model, final": True, "model, in a file": True}
     assert {method["name"]: method["looks_ahead"] for method in found["methods"]} == methods
     board = found["injected"]
     assert list(board["by_rate"]) == ["10%", "20%", "30%", "40%", "50%"]

@@ -36,9 +36,18 @@ def test_the_ratio_is_against_the_best_method_that_knows_no_more(outcome):
             if faults == "injected" and mode == "live":
                 assert f"{1 - mae['model, live'] / mae['hold']:.0%} less error than holding" in outcome.verdict
     coverage = scores.filter(faults="injected").drop_nulls("coverage")
-    assert coverage["method"].to_list() == ["model, live", "model, final"]
+    assert coverage["method"].to_list() == ["model, live", "model, final", "model, in a file"]
     assert coverage["coverage"].is_between(0.8, 0.97).all()
     assert str(outcome).startswith("tsmend repairs ")
+
+
+def test_a_file_s_repairs_are_scored_as_repair_writes_them():
+    table, lost = history(1), pl.int_range(pl.len()).is_between(2100, 2400)
+    holed = table.with_columns(a=pl.when(~lost).then("a"))
+    scores = evaluate(holed.with_columns(a_truth=pl.when(lost).then(table["a"])), detect="off").figures["references"]
+    error = (tsmend.repair(holed, small_model_path(), detect="off")["a"] - table["a"])[2100:2401].abs().mean()
+    assert scores["by_channel"]["a"]["model, in a file"]["mae"] == pytest.approx(error, rel=0.01)
+    assert scores["by_channel"]["a"]["model, final"]["mae"] != pytest.approx(error, rel=0.01)
 
 
 def test_scores_come_by_sensor_and_a_wrong_grouping_is_named(outcome):
