@@ -1,11 +1,13 @@
 """Holds the manual's reference pages to the code. A failure shows the rows that the page should have."""
 
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.settings import ServeSettings
+from tsmend_daemon.status.records import Event
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
@@ -34,6 +36,7 @@ def setting_row(name, field):
 def metric_rows():
     metrics = Metrics()
     metrics.model.info({"id": "", "device": ""})
+    metrics.unhealthy.set(0, {("", ""): Event("flat", datetime.now(UTC), None, None, None)})
     for gauge in (metrics.lag, metrics.restore_remaining, metrics.sensors):
         gauge.labels(0)
     for family in metrics.registry.collect():

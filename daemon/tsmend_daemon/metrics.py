@@ -1,18 +1,64 @@
-"""The catalogue of metrics. No label names a sensor, and every series with fixed labels starts at zero."""
+"""The catalogue of metrics. Only unhealthy sensors are named, and every series with fixed labels starts at zero."""
 
-from itertools import product
+import collections
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice, product
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from prometheus_client import disable_created_metrics as _disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
+from tsmend.engine.health import CAUSES, Name
 from tsmend.repairs import Method, Note, Reason, Result
+from tsmend_daemon.status.records import Event
 
+MOST_NAMED = 100
 OUTCOMES = ("passed", "repaired", "foreign", "rejected")
 _REPAIRS = [(reason.name.lower(), method.name.lower()) for reason, method in product(Reason, Method)]
 _NOTES = [note.name.lower() for note in Note]
 _SHORT = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _LONG = (*_SHORT[3:], 60, 300, 3600)
+
+
+class Unhealthy(Collector):
+    """Counts the unhealthy series, and names MOST_NAMED of them. One that is named stays so until it recovers."""
+
+    def __init__(self) -> None:
+        self._partitions: dict[int, dict[Name, Event]] = {}
+        self._counts: dict[int, collections.Counter[str]] = {}
+        self._shown: tuple[collections.Counter[str], dict[Name, Event]] = (
+            collections.Counter(),
+            {},
+        )  # replaced whole, since other threads read it
+
+    def set(self, partition: int, events: Mapping[Name, Event]) -> None:
+        self._partitions[partition], self._counts[partition] = (
+            dict(events),
+            collections.Counter(e.cause for e in events.values()),
+        )
+        held = self._partitions.values()
+        named = {name: some[name] for name in self._shown[1] for some in held if name in some}
+        others = (item for item in chain.from_iterable(some.items() for some in held) if item[0] not in named)
+        self._shown = (
+            sum(self._counts.values(), collections.Counter()),
+            named | dict(islice(others, MOST_NAMED - len(named))),
+        )
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        counts, named = self._shown
+        total = GaugeMetricFamily("tsmend_unhealthy_series", "Series that are unhealthy now.", labels=["cause"])
+        for cause in CAUSES[1:]:
+            total.add_metric([cause], counts[cause])
+        since = GaugeMetricFamily(
+            "tsmend_unhealthy_since_timestamp_seconds",
+            f"When each turned unhealthy, by its own clock. At most {MOST_NAMED} are named.",
+            labels=["sensor", "channel", "cause"],
+        )
+        for name, event in named.items():
+            since.add_metric([*name, event.cause], event.since.timestamp())
+        yield from (total, since)
 
 
 class Metrics:
@@ -36,6 +82,10 @@ class Metrics:
 
         self.shadow_points = counter("shadow_points", "Healthy points repaired unseen, to measure accuracy.")
         self.shadow_error = counter("shadow_error", "Their summed error, in deviations.", method=("model", "hold"))
+
+        self.unhealthy = Unhealthy()
+        self.registry.register(self.unhealthy)
+        self.series_failures = counter("series_topic_failures", "Attempts to use the series topic that failed.")
 
         self.end_to_end = histogram("end_to_end_seconds", "From a record's timestamp to its commit.", _LONG)
         self.inference = histogram("inference_seconds", "The engine's time for one batch.", _SHORT)
@@ -82,6 +132,7 @@ class Metrics:
         """Drops the series of a partition that has gone to another daemon."""
         for gauge in (self.lag, self.restore_remaining, self.sensors):
             gauge.remove(partition)
+        self.unhealthy.set(partition, {})
 
     def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
         counter = Counter(f"tsmend_{name}", text, list(labels), registry=self.registry)

@@ -81,6 +81,10 @@ def _state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tsmend")
 
 
+def series_topic_of(output_topic: str) -> str:
+    return f"{output_topic}.series"
+
+
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Timeout = Annotated[Seconds, Field(ge=0.1, le=3600)]
 Words = Annotated[list[str], BeforeValidator(_listed)]
@@ -234,7 +238,7 @@ class ServeSettings(RuleSettings):
     input_topic: Name
     """The topic of raw readings."""
     output_topic: Name
-    """The topic of repaired readings. Revisions and rejects go to this name plus `.revised` and `.rejected`."""
+    """The topic of repaired readings. Its name plus `.revised`, `.rejected` and `.series` gives the other outputs."""
     group: str | None = Field(default=None, min_length=1)
     """The consumer group. By default, `tsmend-` and the output topic."""
     instance_id: Name | None = None
@@ -299,11 +303,15 @@ class ServeSettings(RuleSettings):
         return f"{self.output_topic}.rejected"
 
     @property
+    def series_topic(self) -> str:
+        return series_topic_of(self.output_topic)
+
+    @property
     def repair_options(self) -> RepairOptions:
         return self._as(RepairOptions, max_outage=None if self.max_outage is None else round(self.max_outage * SECOND))
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:
-        if self.input_topic in (self.output_topic, self.revised_topic, self.rejected_topic):
+        if self.input_topic in (self.output_topic, self.revised_topic, self.rejected_topic, self.series_topic):
             raise ValueError(f"{self.input_topic} cannot be both the input and an output")
         return self

@@ -167,3 +167,43 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations: {summary: "The GPU failed, and work moved to the CPU"}
+
+  - name: an unhealthy series, whose partition moves
+    interval: 15s
+    input_series:
+      - {series: 'tsmend_unhealthy_since_timestamp_seconds{job="tsmend", instance="killed", sensor="m2", channel="t", cause="flat"}', values: 5x6 stale}
+      - {series: 'tsmend_unhealthy_since_timestamp_seconds{job="tsmend", instance="heir", sensor="m2", channel="t", cause="flat"}', values: _x9 5x7 stale}
+    alert_rule_test:
+      - &flat
+        alertname: TsmendSeriesUnhealthy
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: tsmend, sensor: m2, channel: t, cause: flat, severity: warning}
+            exp_annotations: {summary: "Channel t of sensor m2 is unhealthy: flat"}
+      - {<<: *flat, eval_time: 3m}
+      - {alertname: TsmendSeriesUnhealthy, eval_time: 6m}
+
+  - name: many unhealthy series
+    interval: 1m
+    input_series:
+      - {series: 'tsmend_unhealthy_series{instance="bad", cause="silent"}', values: 90x10}
+      - {series: 'tsmend_unhealthy_series{instance="bad", cause="flat"}', values: 11x10}
+      - {series: 'tsmend_unhealthy_series{instance="all named", cause="silent"}', values: 100x10}
+    alert_rule_test:
+      - alertname: TsmendManySeriesUnhealthy
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations: {summary: "101 series are unhealthy, and only 100 have an alert of their own"}
+
+  - name: stale status
+    interval: 1m
+    input_series:
+      - {series: 'tsmend_series_topic_failures_total{instance="bad"}', values: 0+1x20}
+      - {series: 'tsmend_series_topic_failures_total{instance="once"}', values: 0x5 3x15}
+    alert_rule_test:
+      - alertname: TsmendStatusStale
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations: {summary: "The series topic cannot be written, so tsmend status is out of date"}

@@ -52,6 +52,27 @@ groups:
         annotations:
           summary: Over 5% of faulty points go out as null
 
+      # The last minute counts, so that the alert outlasts a daemon's restart and a partition's move.
+      - alert: TsmendSeriesUnhealthy
+        expr: max by (job, sensor, channel, cause) (last_over_time(tsmend_unhealthy_since_timestamp_seconds[1m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "Channel {{ $labels.channel }} of sensor {{ $labels.sensor }} is unhealthy: {{ $labels.cause }}"
+
+      - alert: TsmendManySeriesUnhealthy
+        expr: sum without (cause) (tsmend_unhealthy_series) > 100
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} series are unhealthy, and only 100 have an alert of their own"
+
+      - alert: TsmendStatusStale
+        expr: increase(tsmend_series_topic_failures_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The series topic cannot be written, so tsmend status is out of date
+
       - record: instance:tsmend_shadow_error:ratio1d
         expr: >
           increase(tsmend_shadow_error_total{method="model"}[1d])

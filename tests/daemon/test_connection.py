@@ -7,6 +7,7 @@ import socket
 import pytest
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     ResourcePatternType,
@@ -22,6 +23,7 @@ from tests.support.models import small_model_path
 from tests.support.monitoring import NotifySocket, flags, get
 from tests.support.serving import Pipeline, until
 from tests.support.streams import NOISE, reading
+from tests.support.unhealthy import causes
 from tsmend.errors import SettingError
 from tsmend_daemon.cli.main import EXIT_CONFIG, EXIT_FAILURE, main
 from tsmend_daemon.kafka.client import Client
@@ -69,6 +71,12 @@ def deny(kafka, kind, name, operation):
     rules = [AclBinding(*resource, AclOperation.ALL, AclPermissionType.ALLOW)]
     rules.append(AclBinding(*resource, operation, AclPermissionType.DENY))
     for answer in admin.create_acls(rules).values():
+        answer.result(60)
+
+
+def lift_denials(kafka, topic):
+    admin, resource = kafka.admin(), (ResourceType.TOPIC, topic, ResourcePatternType.LITERAL, None, None)
+    for answer in admin.delete_acls([AclBindingFilter(*resource, AclOperation.ANY, AclPermissionType.DENY)]).values():
         answer.result(60)
 
 
@@ -147,6 +155,31 @@ def test_each_right_that_the_daemon_lacks_is_named(secure, pipeline, kind, name,
     pipeline.send([reading("s", 0)])
     with pytest.raises(SettingError, match=f"may not use the {kind.lower().replace('_', ' ')} {name}:"):
         pipeline.run(**secure.with_password())
+
+
+@pytest.mark.parametrize("operation", ["ALL", "WRITE"])
+def test_repairs_and_the_gauge_go_on_without_the_series_topic_which_catches_up(secure, pipeline, caplog, operation):
+    deny(secure, ResourceType.TOPIC, name := f"{pipeline.output}.series", AclOperation[operation])
+    pipeline.send([reading("dead", slot, a_flag=slot > 5) for slot in range(20)])
+    with pipeline.thread(**secure.with_password()) as daemon:
+        pipeline.drain(daemon)
+        until(lambda: daemon.check() or (daemon.metric("unhealthy_series") and f"cannot use {name}" in caplog.text))
+        pipeline.send([reading("dead", 20, a_flag=True)])
+        pipeline.drain(daemon)
+        assert (len(pipeline.read()), causes(pipeline), daemon.health.why_unready()) == (21, set(), None)
+        assert daemon.metric("series_topic_failures_total") > 0 == daemon.metric("commit_failures_total")
+        lift_denials(secure, name)
+        until(lambda: daemon.check() or causes(pipeline) == {("dead", "a", "flagged")})
+    assert caplog.text.count("a series is unhealthy") == 1
+
+
+def test_a_series_topic_that_the_daemon_may_not_read_is_still_written(secure, pipeline, caplog):
+    deny(secure, ResourceType.TOPIC, f"{pipeline.output}.series", AclOperation.READ)
+    for sensor in ("first", "second"):
+        pipeline.send([reading(sensor, slot, a_flag=slot > 5) for slot in range(20)])
+        with pipeline.thread(**secure.with_password()):
+            until(lambda sensor=sensor: (sensor, "a", "flagged") in causes(pipeline))
+    assert "so all of it is written again" in caplog.text
 
 
 def test_an_output_that_hides_its_configuration_is_learnt_from_its_refusals(secure, pipeline):

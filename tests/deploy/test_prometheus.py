@@ -1,20 +1,15 @@
 import json
 import re
 import subprocess
-from contextlib import suppress
-from pathlib import Path
-from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.kafka import free_port
 from tests.support.models import small_model_path
 from tests.support.monitoring import get, installed
+from tests.support.prometheus import ALERTS, DEPLOY, watching
 from tests.support.serving import Pipeline, until
-from tests.support.streams import faulty_stream, flat
+from tests.support.streams import faulty_stream, flat, reading
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
-ALERTS = DEPLOY / "prometheus/alerts.yml"
 SELECTOR = re.compile(r"(?<![\w:\"])(?:up\b|tsmend_\w+|process_\w+)(?:\{[^}]*\})?")
 GROUPING = re.compile(r"(?:by|without|ignoring) \(([^)]*)\)")
 
@@ -32,48 +27,18 @@ def filled_in(query):
     return query.replace("$instance", ".+").replace("$__rate_interval", "10m")
 
 
-class Prometheus:
-    def __init__(self, port, daemon_port):
-        self.port, self.daemon_port = port, daemon_port
-
-    def api(self, path, **parameters):
-        status, text = get(self.port, f"/api/v1/{path}?{urlencode(parameters)}")
-        assert status == 200, text
-        return json.loads(text)["data"]
-
-    def series(self, query):
-        return self.api("query", query=query)["result"]
-
-    def has(self, query):
-        with suppress(OSError, AssertionError):
-            return self.series(query)
-
-
 @pytest.fixture(scope="module")
 def prometheus(broker, tmp_path_factory):
     """A Prometheus with the shipped configuration, which has watched a daemon at work."""
-    program, folder = installed("prometheus"), tmp_path_factory.mktemp("prometheus")
+    folder = tmp_path_factory.mktemp("prometheus")
     pipeline = Pipeline(broker, folder, small_model_path(), shadow_every=10)
-    with pipeline.process() as daemon:
-        server = Prometheus(free_port(), int(daemon.says(r"port=(\d+)")[1]))
-        config = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("15s", "1s")
-        (folder / "config.yml").write_text(
-            config.replace("9464", str(server.daemon_port)).replace(ALERTS.name, str(ALERTS))
-        )
-        flags = [
-            "--config.file=config.yml",
-            "--storage.tsdb.path=data",
-            f"--web.listen-address=127.0.0.1:{server.port}",
-        ]
-        with subprocess.Popen([program, *flags], cwd=folder) as process:
-            try:
-                until(lambda: server.has("tsmend_ready == 1"), "the first scrape")
-                pipeline.send(flat(faulty_stream(8, 400)))
-                pipeline.drain(daemon)
-                until(lambda: server.has("increase(tsmend_shadow_points_total[10m]) > 0 and on () tsmend_lag_messages"))
-                yield server
-            finally:
-                process.kill()
+    with pipeline.process() as daemon, watching(folder, [int(daemon.says(r"port=(\d+)")[1])]) as server:
+        until(lambda: server.has("tsmend_ready == 1"), "the first scrape")
+        pipeline.send(flat(faulty_stream(8, 400)) + [reading("dead", slot, a_flag=True) for slot in range(380, 400)])
+        pipeline.drain(daemon)
+        until(lambda: server.has("increase(tsmend_shadow_points_total[10m]) > 0 and on () tsmend_lag_messages"))
+        until(lambda: server.has("tsmend_unhealthy_since_timestamp_seconds"))
+        yield server
 
 
 def test_the_alerts_fire_when_they_should_and_only_then():
@@ -87,7 +52,7 @@ def test_the_configuration_for_containers_is_valid():
 
 
 def test_the_metrics_follow_the_conventions(prometheus):
-    promtool("check", "metrics", text=get(prometheus.daemon_port, "/metrics")[1])
+    promtool("check", "metrics", text=get(prometheus.targets[0], "/metrics")[1])
 
 
 def test_every_alert_and_panel_names_series_and_labels_that_exist(prometheus):
@@ -110,6 +75,6 @@ def test_every_panel_has_something_to_draw(prometheus):
     assert [query for query in queries if not prometheus.series(query)] == []
 
 
-def test_no_alert_is_raised_on_a_healthy_daemon(prometheus):
-    assert prometheus.series('ALERTS{alertstate="firing"}') == []
+def test_no_alert_is_raised_on_a_healthy_daemon_but_for_its_dead_sensor(prometheus):
+    assert prometheus.series('ALERTS{alertstate="firing", sensor!="dead"}') == []
     assert {rule["health"] for group in prometheus.api("rules")["groups"] for rule in group["rules"]} == {"ok"}

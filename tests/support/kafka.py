@@ -120,7 +120,11 @@ class Cluster:
         admin, entry = self.admin(), ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
         topic = ConfigResource("topic", name, incremental_configs=[entry])
         admin.incremental_alter_configs([topic])[topic].result(60)
-        _await(lambda: admin.describe_configs([topic])[topic].result(60)[key].value == value, f"{key} never changed")
+        _await(lambda: self.setting(name, key) == value, f"{key} never changed")
+
+    def setting(self, name, key):
+        admin, topic = self.admin(), ConfigResource("topic", name)
+        return admin.describe_configs([topic])[topic].result(60)[key].value
 
     def partitions(self, name):
         return len(self.admin().list_topics(timeout=60).topics[name].partitions)

@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "Compare repair methods on a history file.",
     "serve": "Repair a Kafka topic as it flows.",
     "check": "Try the settings of serve, and write nothing.",
+    "status": "List the series that are unhealthy now.",
     "replay": "Send a file to a topic.",
     "export": "Save a topic as a history file.",
 }

@@ -122,6 +122,10 @@ class Unsupported(SettingError):
     """The broker lacks a request, or the version of it that is needed."""
 
 
+class Forbidden(SettingError):
+    """An ACL has refused a request, which therefore had no effect."""
+
+
 class Outage:
     """A run of failures. One that is over within a moment is no news."""
 
@@ -144,6 +148,6 @@ def check(code: int, action: str, **resources: str | None) -> None:
     """Raises unless the code is 0. `resources` names the topic, group or transactional_id that an ACL may guard."""
     if kind := _FORBIDDEN.get(code):
         resource = " ".join(filter(None, (kind, resources.get(kind.replace(" ", "_")))))
-        raise SettingError(f"this user may not use the {resource}: check Kafka's ACLs")
+        raise Forbidden(f"this user may not use the {resource}: check Kafka's ACLs")
     if code:
         raise Refused(code, action)

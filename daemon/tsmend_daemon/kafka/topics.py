@@ -48,13 +48,13 @@ async def _configs(client: Client, names: Sequence[str]) -> dict[str, dict[str, 
     return {name: _values(rows) for *_, name, rows in response.resources}
 
 
-async def describe(client: Client) -> dict[str, Topic]:
-    """Those of the client's topics that exist."""
+async def describe(client: Client, optional: str | None = None) -> dict[str, Topic]:
+    """Those of the client's topics that exist. The `optional` one may also be hidden from this user."""
 
     async def attempt() -> dict[str, Topic]:
         layout = client.layout
         for name, code in layout.errors.items():
-            if code not in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE):
+            if name != optional and code not in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE):
                 check(code, f"find the topic {name}", topic=name)
         configs = await _configs(client, list(layout.topics)) if layout.topics else {}
         return {

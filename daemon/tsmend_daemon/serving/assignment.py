@@ -15,6 +15,7 @@ from tsmend_daemon.kafka.group import Group
 from tsmend_daemon.kafka.offsets import LATEST, list_offsets
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commit_metrics import CommitMetrics
+from tsmend_daemon.serving.moves import Moves
 from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.snapshots import Snapshots
 from tsmend_daemon.serving.stepping import Stepper
@@ -36,16 +37,18 @@ class Assignment:
         self._settings = settings
         self._tasks = tasks
         self._group = Group(client, settings, self._revoking)
+        topics = Topics(client, settings, stepper)
         self._shared = Shared(
             settings,
             client,
-            Topics(client, settings, stepper),
+            topics,
             self._group,
             Fetcher(client, settings.input_topic, tasks),
             stepper,
             Snapshots(settings, stepper, metrics),
             metrics,
             CommitMetrics(metrics),
+            Moves(client, topics),
         )
         self._workers: dict[int, Worker] = {}
 
@@ -72,6 +75,7 @@ class Assignment:
         self.connected = True
         self._tasks.create_task(self._group.run())
         self._tasks.create_task(self._measure_lag())
+        self._tasks.create_task(self._shared.moves.run())
         while await self._group.changed.wait():
             self._group.changed.clear()
             await self._follow()

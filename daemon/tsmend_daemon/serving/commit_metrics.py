@@ -57,16 +57,16 @@ class CommitMetrics:
         self._matched |= bool(len(decoded.readings))
         self._unmatched = 0 if len(decoded.readings) else self._unmatched + len(decoded.records)
         if self._unmatched >= (_UNMATCHED if self._matched else 1):
-            self._remind("lately no message matches the mapping: `tsmend check` shows why")
+            self.remind("lately no message matches the mapping: `tsmend check` shows why")
         if decoded.keyless:
-            self._remind("messages have no key, so their gaps are not filled: have the producer key them by sensor")
+            self.remind("messages have no key, so their gaps are not filled: have the producer key them by sensor")
         if decoded.unknown_codes:
-            self._remind("some quality codes are outside the scheme: their points pass as suspects")
+            self.remind("some quality codes are outside the scheme: their points pass as suspects")
         if Note.UNTRACKED in work.result.notes:
-            self._remind("there are more sensors than max_sensors: the newcomers' faults get no repair")
+            self.remind("there are more sensors than max_sensors: the newcomers' faults get no repair")
 
-    def _remind(self, text: str) -> None:
+    def remind(self, text: str) -> None:
         now = time.monotonic()
         if text not in self._said or now - self._said[text] >= _REMIND_EVERY:
             self._said[text] = now
-            log.warning(text)
+            log.warning("%s", text)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from tsmend.engine.handover import check_channels
+from tsmend.engine.health import warm_monitor
 from tsmend_daemon.health import Health, listening
 from tsmend_daemon.kafka.client import Client
 from tsmend_daemon.metrics import Metrics
@@ -49,7 +50,7 @@ class Daemon:
     async def run(self) -> None:
         """Returns after a clean stop, and raises the first error that the daemon cannot get past."""
         self._announce("loaded the model")
-        async with Client(self._settings, topic_names(self._settings)) as client:
+        async with Client(self._settings, [*topic_names(self._settings), self._settings.series_topic]) as client:
             await self._serve(client)
         log.info("stopped")
 
@@ -137,6 +138,7 @@ def run(settings: ServeSettings) -> None:
     health = Health(Metrics())
     with ThreadPoolExecutor(1, "engine", torch.set_num_threads, (1,)) as thread:
         daemon = Daemon(settings, health, Stepper(Loaded.load(settings), thread, health.metrics))
+        warm_monitor()
         # Records hold no cycles. Collecting by count would scan them over and over, so the loop collects by time.
         gc.freeze()
         gc.disable()

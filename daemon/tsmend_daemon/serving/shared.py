@@ -7,6 +7,7 @@ from tsmend_daemon.kafka.fetcher import Fetcher
 from tsmend_daemon.kafka.group import Group
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commit_metrics import CommitMetrics
+from tsmend_daemon.serving.moves import Moves
 from tsmend_daemon.serving.snapshots import Snapshots
 from tsmend_daemon.serving.stepping import Stepper
 from tsmend_daemon.serving.topics import Topics
@@ -24,3 +25,4 @@ class Shared:
     snapshots: Snapshots
     metrics: Metrics
     commit_metrics: CommitMetrics
+    moves: Moves

@@ -67,6 +67,12 @@ class Progress:
     unsent: Work | None = None  # the last step's output, until it is known to be committed
     evicted: int = 0
 
+    def follow(self, engine: Engine) -> None:
+        """Hands the state to this engine, after a reload."""
+        if self.engine is not engine:
+            engine.adopt(self.state)
+            self.engine = engine
+
     def move_to(self, offset: int) -> int:
         """Notes that the state has come this far. Returns how many sensors it dropped on the way."""
         state, self.offset = self.state, offset
@@ -161,9 +167,7 @@ class Stepper:
 
     def _admit(self, loaded: Loaded, job: _Job) -> Decoded:
         """Decodes the job's records, and leaves the rest for later where they would bring too many fills."""
-        if job.progress.engine is not loaded.engine:
-            loaded.engine.adopt(job.progress.state)
-            job.progress.engine = loaded.engine
+        job.progress.follow(loaded.engine)
         decoded = self._decode(loaded, job.records)
         fills = np.cumsum(loaded.engine.fills_ahead(job.progress.state, decoded.readings))
         if len(fills) and fills[-1] > job.most_fills:

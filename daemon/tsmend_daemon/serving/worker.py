@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from math import inf
 
 from msgspec.structs import replace
 
@@ -18,12 +19,13 @@ from tsmend_daemon.kafka.errors import BrokerError, Unreachable
 from tsmend_daemon.kafka.feed import Feed
 from tsmend_daemon.kafka.offsets import EARLIEST, list_offsets
 from tsmend_daemon.serving.commits import Commit, Metadata
+from tsmend_daemon.serving.reporting import Reporter
 from tsmend_daemon.serving.resuming import resume
 from tsmend_daemon.serving.schemas import with_schemas
 from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.stepping import Progress
 from tsmend_daemon.serving.topics import MissingTopic
-from tsmend_daemon.serving.writing import Writer
+from tsmend_daemon.serving.writing import Report, Writer
 
 AWAY = "waiting for the broker"
 
@@ -54,6 +56,7 @@ class Worker:
         self.obstacle: str | None = "restoring"
         self._shared = shared
         self._writer = Writer(shared.client, shared.group, shared.settings, partition)
+        self._reporter = Reporter(shared, partition)
         self._progress: Progress | None = None
         self._busy = asyncio.Lock()  # held from a step to its commit
         self._task: asyncio.Task[None] | None = None
@@ -125,8 +128,10 @@ class Worker:
             log.info("restored", extra=facts | {"seconds": round(time.monotonic() - began, 3)})
             self.obstacle = None
             shared.metrics.sensors.labels(partition).set(len(progress.state))
-            while True:
-                await self._repair(progress, feed, metadata)
+            with self._reporter.session(progress, feed, metadata):
+                while True:
+                    await self._rest(progress, feed, metadata)
+                    await self._repair(progress, feed, metadata)
 
     async def _settle(self) -> Commit | None:
         """Reads the commit. Output in hand is sent again if the commit before it is still the last."""
@@ -173,17 +178,22 @@ class Worker:
             await self._with_schemas(step)
         remaining.set(0)
 
+    async def _rest(self, progress: Progress, feed: Feed, metadata: Metadata) -> None:
+        """Waits for input. Meanwhile series may fall silent, and a snapshot that was put off may get its turn."""
+        while not await _arrives(feed, min(self._reporter.pause, _SNAPSHOT_RETRY if self._snapshot_put_off else inf)):
+            async with self._busy:
+                if report := await self._reporter.report():
+                    await self._commit(progress, metadata, report)
+                if self._snapshot_put_off:
+                    await self._keep()
+
     async def _repair(self, progress: Progress, feed: Feed, metadata: Metadata) -> None:
         async def step() -> None:
             async with self._busy:
                 await self._advance(progress, feed)
-                await self._commit(progress, metadata)
+                await self._commit(progress, metadata, await self._reporter.report())
                 await self._keep()
 
-        while self._snapshot_put_off and not await _arrives(feed, _SNAPSHOT_RETRY):
-            async with self._busy:
-                await self._keep()
-        await feed.wait()
         due = time.monotonic() + self._shared.settings.commit_interval
         await self._with_schemas(step)
         if feed.end - progress.offset < self._chunk and (pause := due - time.monotonic()) > 0:
@@ -215,11 +225,11 @@ class Worker:
         self._chunk = min(2 * self._chunk, most) if progress.offset == after else min(progress.offset - start, most)
         feed.drop_before(progress.offset)
 
-    async def _commit(self, progress: Progress, metadata: Metadata) -> Commit:
+    async def _commit(self, progress: Progress, metadata: Metadata, report: Report | None = None) -> Commit:
         metrics, work, began = self._shared.metrics, progress.unsent, time.monotonic()
         metadata = replace(metadata, replay=progress.index.replay)
         try:
-            diverted = await self._writer.commit(progress.offset, metadata, work)
+            diverted = await self._writer.commit(progress.offset, metadata, work, report)
         except Exception:
             metrics.commit_failures.inc()
             raise

@@ -6,14 +6,14 @@ is never used again.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from tsmend.errors import SettingError
+from tsmend.errors import SettingError, TsmendError
 from tsmend_daemon.codecs.messages import Record
 from tsmend_daemon.kafka.batches import Compression, ProduceBatch
 from tsmend_daemon.kafka.client import Client
-from tsmend_daemon.kafka.errors import BrokerError, Code, Refused
+from tsmend_daemon.kafka.errors import BrokerError, Code, Forbidden, Refused
 from tsmend_daemon.kafka.group import Group
 from tsmend_daemon.kafka.offsets import Committed, committed_offsets
 from tsmend_daemon.kafka.producer import Producer
@@ -27,6 +27,14 @@ from tsmend_daemon.settings import ServeSettings
 
 def transactional_id(settings: ServeSettings, partition: int) -> str:
     return f"{settings.group_id}/{settings.input_topic}/{partition}"
+
+
+class Report(NamedTuple):
+    """Records for `OUT.series`, and whom to tell if they are not taken."""
+
+    topic: Topic
+    records: Sequence[Record]
+    failed: Callable[[TsmendError], None]
 
 
 async def _all(*steps: Awaitable[Any]) -> None:
@@ -49,6 +57,7 @@ class Writer:
         self._follows_input = settings.compression == "input"
         self._compression = Compression.NONE if self._follows_input else Compression[settings.compression.upper()]
         self._packers: dict[str, Packer] = {}
+        self._series: Packer | None = None
         self._producer: Producer
 
     async def fence(self, topics: Mapping[str, Topic]) -> None:
@@ -72,7 +81,9 @@ class Writer:
         """Any partition's. Their owners may be committing, so these may be out of date."""
         return await self._read(list(partitions), stable=False)
 
-    async def commit(self, offset: int, metadata: Metadata, work: Work | None = None) -> set[int]:
+    async def commit(
+        self, offset: int, metadata: Metadata, work: Work | None = None, report: Report | None = None
+    ) -> set[int]:
         """Commits the work's output with the offset. Returns the offsets of records diverted to the rejected topic.
 
         After an error the commit may still have landed: fence again, and read the offset.
@@ -81,10 +92,10 @@ class Writer:
         if self._transactional:
             await self._producer.begin([self._place(packer) for packer, _ in self._parcels(work)])
             send_offset = self._producer.send_offset(settings.group_id, settings.input_topic, self.partition, commit)
-            await _all(self._send(work, diverted), send_offset)
+            await _all(self._send(work, diverted), self._report(report), send_offset)
             await self._producer.commit()
         else:
-            await self._send(work, diverted)
+            await _all(self._send(work, diverted), self._report(report))
             await self._group.commit(self.partition, commit)
         for packer in self._packers.values():
             packer.committed()
@@ -118,6 +129,19 @@ class Writer:
         await self._deliver(rejected, parts, unsendable := list[Record]())
         if unsendable:
             raise SettingError(f"{rejected.topic.name} takes no message of even {rejected.limit} bytes")
+
+    async def _report(self, report: Report | None) -> None:
+        """The commit goes on past an ACL. After any other failure it is tried again, without these records."""
+        if report is None:
+            return
+        if not self._series or self._series.topic != report.topic:
+            self._series = Packer(report.topic, self._transactional)
+        try:
+            await self._deliver(self._series, report.records, [])
+        except TsmendError as error:
+            report.failed(error)
+            if not isinstance(error, Forbidden):
+                raise error if isinstance(error, BrokerError) else BrokerError(str(error)) from None
 
     async def _deliver(self, packer: Packer, records: Sequence[Record], misfits: list[Record]) -> None:
         """Returns once the broker has every record, bar the misfits. One batch is in flight at a time."""

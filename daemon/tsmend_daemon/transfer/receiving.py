@@ -27,6 +27,10 @@ class Reader:
         """Hands over all the records, in chunks."""
         await self._read(self._spans, lambda _, records: consume(records))
 
+    async def read_partitions(self, consume: Consume) -> None:
+        """As `read`, with each chunk's partition."""
+        await self._read(self._spans, consume)
+
     async def newest(self, count: int) -> dict[int, list[Record]]:
         """The records at the last `count` offsets of each partition that has any."""
         found: dict[int, list[Record]] = {partition: [] for partition in self._spans}

@@ -41,12 +41,12 @@ def test_a_model_of_another_shape_takes_over_while_output_is_pending(single, tmp
     """The commit of the old model's last step fails after the reload, and is sent again with a run still open."""
     commit, pending, reloaded = Writer.commit, threading.Event(), threading.Event()
 
-    async def fail_once(writer, offset, metadata, work=None):
+    async def fail_once(writer, offset, metadata, work=None, report=None):
         if work and not pending.is_set():
             pending.set()
             await to_thread(reloaded.wait, 120)
             raise Refused(Code.PRODUCER_FENCED, "commit")
-        return await commit(writer, offset, metadata, work)
+        return await commit(writer, offset, metadata, work, report)
 
     stream, model = Stream.uniform(4, 450, 1, seed=2), shutil.copy(small_model_path(), tmp_path / "model")
     for slot in range(295, 305):

@@ -255,13 +255,13 @@ def test_a_rebalance_leaves_the_partitions_that_stay_alone(pipeline, undisturbed
 def test_a_partition_whose_commit_fails_just_as_it_leaves_can_come_back(pipeline, monkeypatch, tmp_path):
     commit, hung = Writer.commit, set()
 
-    async def fail_when_cancelled(writer, offset, metadata, work=None):
+    async def fail_when_cancelled(writer, offset, metadata, work=None, report=None):
         if work and writer.partition not in hung:
             hung.add(writer.partition)
             with suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()
             raise Refused(Code.PRODUCER_FENCED, "commit")
-        return await commit(writer, offset, metadata, work)
+        return await commit(writer, offset, metadata, work, report)
 
     monkeypatch.setattr(Writer, "commit", fail_when_cancelled)
     pipeline.send([reading(f"s{partition}", 0, partition) for partition in range(4)])
