@@ -30,6 +30,7 @@ class Point(NamedTuple):
     reason: int = Reason.FLAGGED
     method: int = Method.GENERATOR
     spelling: int = AS_NUMBER
+    peers: tuple = ()
 
 
 NOTHING = {"value": np.nan, "low": np.nan, "high": np.nan, "method": Method.NONE}
@@ -59,7 +60,9 @@ def records_of(*values, key=b"k", headers=(), timestamp=NOON_US // 1000):
 def points_of(points):
     types = (np.int64, None, np.int64, np.int32, float, float, float, float, np.uint8, np.uint8, np.uint8)
     columns = ([point[index] for point in points] for index in range(len(types)))
-    return Points(*(np.array(column, kind) if kind else column for column, kind in zip(columns, types, strict=True)))
+    arrays = (np.array(column, kind) if kind else column for column, kind in zip(columns, types, strict=True))
+    peers = [point.peers for point in points]
+    return Points(*arrays, peers=peers if any(peers) else None)
 
 
 def result_for(decoded, repairs=(), fills=(), revisions=(), suspects=(), notes=()):

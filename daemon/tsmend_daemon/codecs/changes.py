@@ -1,5 +1,7 @@
 """The engine's points, grouped by the message that will carry them."""
 
+from collections.abc import Iterator
+from itertools import repeat, starmap
 from typing import Any
 
 import msgspec
@@ -15,7 +17,12 @@ EXACT = 2.0**53
 """A float holds every whole number below this."""
 
 
-class Repair(msgspec.Struct, gc=False):
+class Peer(msgspec.Struct, gc=False):
+    sensor: str
+    channel: str
+
+
+class Repair(msgspec.Struct, gc=False, omit_defaults=True):
     """One channel's entry in a message's `repair`."""
 
     raw: Any
@@ -23,6 +30,7 @@ class Repair(msgspec.Struct, gc=False):
     method: str
     low: float | None
     high: float | None
+    peers: list[Peer] | None = None  # that it leaned on, the most leaned on first
 
 
 Point = tuple[int, float | None, int, Repair]
@@ -42,7 +50,8 @@ def changes_of(points: Points, singly: bool) -> list[Change]:
     if not len(points):
         return []
     raws, values, lows, highs = _plain(np.stack((points.raw, points.value, points.low, points.high)))
-    repairs = map(Repair, raws, _REASONS[points.reason].tolist(), _METHODS[points.method].tolist(), lows, highs)
+    reasons, methods = _REASONS[points.reason].tolist(), _METHODS[points.method].tolist()
+    repairs = map(Repair, raws, reasons, methods, lows, highs, _peers(points))
     places = zip(points.reading.tolist(), points.sensor, points.time.tolist(), strict=True)
     spellings = [AS_NUMBER] * len(points) if points.spelling is None else points.spelling.tolist()
     changes: list[Change] = []
@@ -57,6 +66,13 @@ def changes_of(points: Points, singly: bool) -> list[Change]:
         for change, label in zip(changes, points.label, strict=True):
             change.label = label
     return changes
+
+
+def _peers(points: Points) -> Iterator[list[Peer] | None]:
+    if points.peers is None:
+        return repeat(None)
+    named = {own: list(starmap(Peer, own)) or None for own in set(points.peers)}
+    return map(named.__getitem__, points.peers)
 
 
 def _plain(numbers: NDArray[np.float64]) -> list[list[Any]]:
