@@ -76,6 +76,16 @@ def broker(request):
 
 
 @pytest.fixture(scope="session")
+def peered_model(tmp_path_factory):
+    """The path of a model of 12 sensors in gusts, whose repairs lean on each other."""
+    from tests.support.streams import gusty_history
+    from tests.support.tags import leaning_on_peers
+
+    leaning_on_peers(gusty_history(12)).save(path := tmp_path_factory.mktemp("peered") / "model")
+    return path
+
+
+@pytest.fixture(scope="session")
 def shared(pytestconfig):
     """The folder of reference data beside the checkout."""
     folder = Path(pytestconfig.rootpath.parent, "shared")

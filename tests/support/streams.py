@@ -4,17 +4,20 @@ import json
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from tests.support.serving import Sent
+from tsmend.readings import SECOND, Readings, marks_of
 
 PERIOD = 300
 START = 1_704_067_200
 NOISE = np.random.default_rng(0).bytes(30_000).hex()
 """Text that compresses only to half its size."""
+GUSTS = 0.3
 SPREADS = {"a": 3.5, "b": 7, "c": 28}
 TOLERANCE = {"a": 0.035 + 0.01, "b": 0.07 + 0.1, "c": 0.28 + 1}  # 0.01 standard deviations, plus one output step
 
@@ -39,24 +42,37 @@ class _Sample(NamedTuple):
         return Sent(partition, key, body, (), (START + slot * PERIOD) * 1000)
 
 
-def _samples(sensors, slots, seed, gaps=True, period=PERIOD):
-    """Yields each slot's samples. About one in twenty is flagged, in runs."""
+def _samples(sensors, slots, seed, gaps=True, period=PERIOD, gusts=0):
+    """Yields each slot's samples. About one in twenty is flagged, in runs. All sensors' `a` share the `gusts`."""
     rng, phases = np.random.default_rng(seed), np.arange(sensors) % 7 / 30
     flagged_until, silent_until, drift = np.zeros(sensors), np.zeros(sensors), np.zeros(sensors)
+    gust = 0
     for slot in range(slots):
         drift = 0.99 * drift + rng.normal(0, 0.08, sensors)
         wave = 5 * np.sin(2 * np.pi * (slot * period / 86_400 + phases)) + drift
         values = rng.normal([20, 50, 100], [0.03, 0.15, 2], (sensors, 3)) + np.outer(wave, [1, -2, 8])
+        if gusts:
+            gust = 0.9 * gust + rng.normal(0, gusts)
+            values[:, 0] += gust
         for ends, chance in ((flagged_until, 0.01), (silent_until, 0.001 * gaps)):
             starts = (rng.random(sensors) < chance) & (slot > 0)
             ends[starts] = slot + np.minimum(rng.pareto(1.1, starts.sum()) + 1, 150)
         yield list(map(_Sample, values.tolist(), (flagged_until > slot).tolist(), (silent_until <= slot).tolist()))
 
 
-def faulty_stream(sensors, slots, partitions=4, seed=0, *, mess=True, truth=None):
+def gusty_history(sensors, slots=2500):
+    """Healthy readings in which other sensors say what a sensor's own channels do not."""
+    samples = _samples(sensors, slots, 99, gusts=GUSTS)
+    values = np.array([sample.truth for slot in samples for sample in slot])
+    values = np.stack([values[:, 0].round(2), values[:, 1].round(1), values[:, 2].round()], axis=1)
+    times = np.repeat(START + (np.arange(slots) - slots) * PERIOD, sensors) * SECOND
+    return Readings([f"s{sensor}" for sensor in range(sensors)] * slots, times, values, marks_of(values))
+
+
+def faulty_stream(sensors, slots, partitions=4, seed=0, *, mess=True, truth=None, gusts=0):
     """Yields each slot's messages. `mess` adds gaps and garbage, and `truth` gets the true values by (key, time)."""
     keys = [b"s%d" % sensor for sensor in range(sensors)]
-    for slot, samples in enumerate(_samples(sensors, slots, seed, mess)):
+    for slot, samples in enumerate(_samples(sensors, slots, seed, mess, gusts=gusts)):
         time, messages = START + slot * PERIOD, []
         for sensor, (key, sample) in enumerate(zip(keys, samples, strict=True)):
             if truth is not None:
@@ -76,14 +92,14 @@ class Stream:
     truth: dict[tuple[bytes, int], list[float]]
 
     @classmethod
-    def uniform(cls, sensors, slots, partitions, seed=0):
+    def uniform(cls, sensors, slots, partitions, seed=0, gusts=0):
         truth = {}
-        return cls(list(faulty_stream(sensors, slots, partitions, seed, truth=truth)), truth)
+        return cls(list(faulty_stream(sensors, slots, partitions, seed, truth=truth, gusts=gusts)), truth)
 
     @classmethod
-    def mixed(cls, sensors, slots, partitions, seed=0):
+    def mixed(cls, sensors, slots, partitions, seed=0, gusts=0):
         """The same with odd devices, which the first partitions have alone and in pairs."""
-        stream = cls.uniform(sensors, slots, partitions, seed)
+        stream = cls.uniform(sensors, slots, partitions, seed, gusts)
         for first in (0, 1):
             stream.add_wild_clock(first % partitions, name=f"wild{first}")
             stream.add_backlog((first + 1) % partitions, slots * 3 // 4, name=f"backlog{first}")
@@ -155,16 +171,19 @@ class Verdict:
     inaccurate: int = 0  # topics on which the mean error after a restore from the log is off by more than 3%
 
 
-def compare(got, expected, from_log=lambda record: False, truth=None, report=lambda line: None):
+def compare(got, expected, from_log=lambda record: False, truth=None, report=lambda line: None, may_be_better=False):
     """How one run's output topics differ from another's. Verdict() is no difference.
 
     Values must be equal within the tolerance, except in the records that come `from_log`: those of a state that was
-    rebuilt from the log alone. There the same points must be repaired, with the same mean error against the `truth`.
+    rebuilt from the log alone. There the same points must be repaired, with the same mean error against the `truth`,
+    or a lower one if it `may_be_better`.
     """
     verdict = Verdict()
     for topic, theirs in expected.items():
         ours = got[topic]
-        our_names, their_names = list(map(_identity, ours)), list(map(_identity, theirs))
+        their_names = list(map(_identity, theirs))
+        twins = chain(zip(theirs, their_names, strict=True), repeat((None, None)))  # most need no second parsing
+        our_names = [name if one == twin else _identity(one) for one, (twin, name) in zip(ours, twins, strict=False)]
         surplus = Counter(our_names)
         surplus.subtract(their_names)
         verdict.lost += (-surplus).total()
@@ -176,10 +195,10 @@ def compare(got, expected, from_log=lambda record: False, truth=None, report=lam
         rebuilt = [pair for pair in pairs if from_log(pair[0])]
         verdict.different += sum(not _alike(*pair) for pair in pairs if not from_log(pair[0]))
         verdict.different += sum(one != other and _outline(one) != _outline(other) for one, other in rebuilt)
-        our_error, their_error = (sum(_error(pair[side], truth) for pair in rebuilt) for side in (0, 1))
-        verdict.inaccurate += abs(our_error - their_error) > 0.03 * their_error
+        our_error, their_error = (total_error((pair[side] for pair in rebuilt), truth) for side in (0, 1))
+        verdict.inaccurate += not 0.97 * their_error * (not may_be_better) <= our_error <= 1.03 * their_error
         if their_error:
-            share = f"{len(rebuilt):,} of {len(pairs):,} messages follow a restore from the log"
+            share = f"{len(rebuilt):,} of {len(pairs):,} messages need not be equal"
             report(f"OUT{topic}: {share}, with {our_error / their_error:.4f} times the undisturbed mean error")
     return verdict
 
@@ -204,11 +223,15 @@ def _outline(record):
 
 def _error(record, truth):
     """The sum over its repaired points, in standard deviations. A fill for a wild reading's slot has no truth."""
-    body = _parsed(record)
+    body = _parsed(record) if b'"repair"' in (record.value or b"") else None
     if not _repairs(body) or not (true := truth.get((record.key, body["time"]))):
         return 0
     repaired = [channel for channel in _repairs(body) if body[channel] is not None]
     return sum(abs(body[channel] - true["abc".index(channel)]) / SPREADS[channel] for channel in repaired)
+
+
+def total_error(records, truth):
+    return sum(_error(record, truth) for record in records)
 
 
 def unaccounted(inputs, outputs):

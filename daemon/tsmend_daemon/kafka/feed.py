@@ -41,6 +41,11 @@ class Feed:
     def has_room(self) -> bool:
         return self._bytes < BUFFER_BYTES and self._error is None
 
+    @property
+    def may_have_more(self) -> bool:
+        """False once it is known that all which the partition holds has been dropped."""
+        return not self._answered.is_set() or self._offset < self.end
+
     def receive(self, batches: Sequence[FetchedBatch], end: int) -> None:
         self.end = end
         self._answered.set()

@@ -16,6 +16,7 @@ from tsmend_daemon.kafka.offsets import LATEST, list_offsets
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commit_metrics import CommitMetrics
 from tsmend_daemon.serving.moves import Moves
+from tsmend_daemon.serving.rounds import Rounds
 from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.snapshots import Snapshots
 from tsmend_daemon.serving.stepping import Stepper
@@ -45,6 +46,7 @@ class Assignment:
             self._group,
             Fetcher(client, settings.input_topic, tasks),
             stepper,
+            Rounds(settings.commit_interval),
             Snapshots(settings, stepper, metrics),
             metrics,
             CommitMetrics(metrics),
@@ -74,6 +76,7 @@ class Assignment:
         await self._connect()
         self.connected = True
         self._tasks.create_task(self._group.run())
+        self._tasks.create_task(self._shared.rounds.run())
         self._tasks.create_task(self._measure_lag())
         self._tasks.create_task(self._shared.moves.run())
         while await self._group.changed.wait():
@@ -124,6 +127,7 @@ class Assignment:
             del self._workers[worker.partition]
             self._shared.metrics.forget(worker.partition)
             await worker.save()
+            await self._shared.stepper.release(worker.partition)
 
     async def _revoking(self) -> None:
         """A plain commit is refused once the group has moved on, so it must land before we rejoin."""

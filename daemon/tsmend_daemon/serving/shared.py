@@ -8,6 +8,7 @@ from tsmend_daemon.kafka.group import Group
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commit_metrics import CommitMetrics
 from tsmend_daemon.serving.moves import Moves
+from tsmend_daemon.serving.rounds import Rounds
 from tsmend_daemon.serving.snapshots import Snapshots
 from tsmend_daemon.serving.stepping import Stepper
 from tsmend_daemon.serving.topics import Topics
@@ -22,6 +23,7 @@ class Shared:
     group: Group
     fetcher: Fetcher
     stepper: Stepper
+    rounds: Rounds
     snapshots: Snapshots
     metrics: Metrics
     commit_metrics: CommitMetrics

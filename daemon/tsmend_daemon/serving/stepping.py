@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,17 +21,21 @@ from tsmend.drift.offsets import Correction
 from tsmend.drift.truths import HINT, makes_a_spike
 from tsmend.engine.engine import Engine
 from tsmend.engine.state import State
+from tsmend.engine.turns import ticks_of
 from tsmend.errors import TsmendError
 from tsmend.readings import Readings
 from tsmend.repairs import Result
 from tsmend_daemon.codecs.codec import Codec
 from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
+from tsmend_daemon.codecs.pieces import join, split
 from tsmend_daemon.kafka.feed import offset_of
 from tsmend_daemon.metrics import Metrics
 from tsmend_daemon.serving.commits import OffsetTime, ReplayIndex
 from tsmend_daemon.serving.loading import Loaded
+from tsmend_daemon.serving.rounds import PATIENCE, Offer, cut
 
 _STEP_RECORDS = 1 << 16
+_ROUND_RECORDS = 1 << 19  # a larger round goes in several steps, which are not in step with each other
 
 T = TypeVar("T")
 
@@ -54,7 +59,7 @@ class Work:
         return self.codec.reject(record, Cause.SIZE, f"too large for {topic}, or has no key and that is compacted")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Progress:
     """What the engine knows of one partition, having read all that lies before `offset`."""
 
@@ -66,6 +71,8 @@ class Progress:
     drift: LiveDrift = field(default_factory=LiveDrift)
     unsent: Work | None = None  # the last step's output, until it is known to be committed
     evicted: int = 0
+    rest: tuple[Codec, Decoded] | None = None  # records from `offset` on, which the last step left for later
+    ahead_since: float | None = None  # of the other partitions
 
     def follow(self, engine: Engine) -> None:
         """Hands the state to this engine, after a reload."""
@@ -89,6 +96,16 @@ class _Job:
     after: int  # the offset that follows the records
     most_fills: int
     live: bool
+    more: bool  # records wait from `after` on
+
+    def keep(self, decoded: Decoded, count: int, codec: Codec) -> Decoded:
+        """The first `count` records. The others are left for the next step."""
+        if count >= len(decoded.records):
+            return decoded
+        first, rest = split(decoded, count)
+        self.after, self.more = rest.records[0].offset, True
+        self.progress.rest = codec, join(rest, self.progress.rest[1]) if self.progress.rest else rest
+        return first
 
 
 class Stepper:
@@ -97,9 +114,15 @@ class Stepper:
         self._thread = thread
         self._metrics = metrics
         self.partitions = 1  # of the input topic
+        self.held: WeakValueDictionary[int, Progress] = WeakValueDictionary()  # by partition
         self._waiting: deque[tuple[_Job, asyncio.Future[None]]] = deque()
         self._called = asyncio.Event()
         self._hinted = False
+
+    @property
+    def in_step(self) -> bool:
+        """Whether repairs may read peers on other partitions."""
+        return bool(self.loaded.engine.tick) and self.partitions > 1
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
@@ -114,15 +137,23 @@ class Stepper:
         engine, drift = self.loaded.engine, LiveDrift(meta)
         return Progress(engine, await self.call(engine.restore, arrays, meta), offset, lineage, index, drift)
 
+    async def release(self, partition: int) -> None:
+        """The partition's state is no longer read as a peer, however long it takes to be collected."""
+        if progress := self.held.pop(partition, None):
+            await self.call(lambda: progress.engine.release(progress.state))
+
     async def readings(self, records: Sequence[Record]) -> Readings:
         return (await self.call(self._decode, self.loaded, records)).readings
 
     async def advance(
-        self, progress: Progress, records: Sequence[Record], after: int, most_fills: int, *, live: bool
+        self, progress: Progress, records: Sequence[Record], after: int, most_fills: int, *, live: bool, more: bool
     ) -> None:
-        """Moves `progress` over the records, or over as many as bring `most_fills`. A live step leaves `unsent`."""
+        """Moves `progress` over the records, or over as many as bring `most_fills`. A live step leaves `unsent`.
+
+        In step with other partitions, it may stop earlier, or not move at all. `more` says that records follow these.
+        """
         done = asyncio.get_running_loop().create_future()
-        self._waiting.append((_Job(progress, records, after, most_fills, live), done))
+        self._waiting.append((_Job(progress, records, after, most_fills, live, more), done))
         self._called.set()
         await done
 
@@ -136,7 +167,7 @@ class Stepper:
 
     def _gather(self) -> list[tuple[_Job, asyncio.Future[None]]]:
         taken, records = [], 0
-        while self._waiting and records < _STEP_RECORDS:
+        while self._waiting and records < (_ROUND_RECORDS if self.in_step else _STEP_RECORDS):
             job, future = self._waiting.popleft()
             if not future.cancelled():
                 taken.append((job, future))
@@ -153,11 +184,14 @@ class Stepper:
             except TsmendError as error:
                 errors[number] = error
         engine, failures = loaded.engine, loaded.engine.device_failures
+        if engine.tick:
+            ready = _in_step(loaded, ready)
+        if replayed := [(job, decoded) for job, decoded in ready if not job.live]:
+            parts = [(job.progress.state, self._correct(loaded, job, decoded).readings) for job, decoded in replayed]
+            engine.absorb_together(parts)
         if live := [(job, decoded) for job, decoded in ready if job.live]:
             self._repair(loaded, live)
-        for job, decoded in ready:
-            if not job.live:
-                engine.absorb(job.progress.state, self._correct(loaded, job, decoded).readings)
+        for job, _ in ready:
             self._metrics.evicted.inc(job.progress.move_to(job.after) * job.live)
         self._metrics.device_failures.inc(engine.device_failures - failures)
         return errors
@@ -168,14 +202,26 @@ class Stepper:
     def _admit(self, loaded: Loaded, job: _Job) -> Decoded:
         """Decodes the job's records, and leaves the rest for later where they would bring too many fills."""
         job.progress.follow(loaded.engine)
-        decoded = self._decode(loaded, job.records)
+        decoded = self._decode_once(loaded, job)
         fills = np.cumsum(loaded.engine.fills_ahead(job.progress.state, decoded.readings))
         if len(fills) and fills[-1] > job.most_fills:
-            count = decoded.positions[np.searchsorted(fills, job.most_fills)] + 1
-            if count < len(job.records):
-                job.after = job.records[count].offset
-                return self._decode(loaded, job.records[:count])
+            return job.keep(decoded, decoded.positions.item(np.searchsorted(fills, job.most_fills)) + 1, loaded.codec)
         return decoded
+
+    def _decode_once(self, loaded: Loaded, job: _Job) -> Decoded:
+        """What the last step left is used if it begins with the very same record: a new feed has new ones."""
+        records, (codec, rest) = job.records, job.progress.rest or (None, None)
+        if not (rest and records and codec is loaded.codec and rest.records[0] is records[0]):
+            job.progress.rest = None
+            return self._decode(loaded, records)
+        if len(records) < len(rest.records):
+            rest, later = split(rest, len(records))
+            job.progress.rest = loaded.codec, later
+            return rest
+        if len(records) > len(rest.records):
+            rest = join(rest, self._decode(loaded, records[len(rest.records) :]))
+        job.progress.rest = None
+        return rest
 
     def _correct(self, loaded: Loaded, job: _Job, decoded: Decoded) -> Correction:
         if not self._hinted and makes_a_spike(decoded.readings):
@@ -192,6 +238,27 @@ class Stepper:
         for (job, decoded), result in zip(jobs, results, strict=True):
             encoded = loaded.codec.encode(decoded, result)
             job.progress.unsent = Work(job.progress.offset, decoded, result, encoded, loaded.codec)
+
+
+def _in_step(loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> list[tuple[_Job, Decoded]]:
+    """Cuts the jobs at a common time, and leaves out those that must wait."""
+    if len(jobs) < 2 or not any(job.more for job, _ in jobs):
+        for job, _ in jobs:
+            job.progress.ahead_since = None
+        return list(jobs)
+    now, going = time.monotonic(), []
+    since = [job.progress.ahead_since or now for job, _ in jobs]
+    offers = [
+        Offer(ticks_of(decoded.readings.times, loaded.engine.tick), job.more, now - began > PATIENCE)
+        for (job, decoded), began in zip(jobs, since, strict=True)
+    ]
+    for (job, decoded), began, (readings, ahead) in zip(jobs, since, cut(offers), strict=True):
+        job.progress.ahead_since = began if ahead else None
+        if readings < len(decoded.readings):
+            decoded = job.keep(decoded, decoded.positions.item(readings), loaded.codec)
+        if decoded.records or not job.records:
+            going.append((job, decoded))
+    return going
 
 
 def _settle(future: asyncio.Future[None], error: Exception | None) -> None:

@@ -21,6 +21,7 @@ from tsmend_daemon.kafka.offsets import EARLIEST, list_offsets
 from tsmend_daemon.serving.commits import Commit, Metadata
 from tsmend_daemon.serving.reporting import Reporter
 from tsmend_daemon.serving.resuming import resume
+from tsmend_daemon.serving.rounds import Member
 from tsmend_daemon.serving.schemas import with_schemas
 from tsmend_daemon.serving.shared import Shared
 from tsmend_daemon.serving.stepping import Progress
@@ -58,6 +59,7 @@ class Worker:
         self._writer = Writer(shared.client, shared.group, shared.settings, partition)
         self._reporter = Reporter(shared, partition)
         self._progress: Progress | None = None
+        self._member = Member()
         self._busy = asyncio.Lock()  # held from a step to its commit
         self._task: asyncio.Task[None] | None = None
         self._backoff = _BACKOFF[0]
@@ -99,7 +101,8 @@ class Worker:
         task = asyncio.current_task()
         while task and not task.cancelling():  # an error that comes at the same moment takes a cancellation's place
             try:
-                await self._session()
+                with self._shared.rounds.member() as self._member:
+                    await self._session()
             except (BrokerError, MissingTopic) as error:
                 await self._back_off(error)
 
@@ -124,6 +127,7 @@ class Worker:
         progress, source = await self._nearest(metadata, start, offset)
         facts = {"partition": partition, "offset": offset, "source": source, "replayed": offset - progress.offset}
         with shared.fetcher.feed(partition, progress.offset, topic.id) as feed:
+            self._member.feed = feed
             await self._replay(progress, feed, offset)
             log.info("restored", extra=facts | {"seconds": round(time.monotonic() - began, 3)})
             self.obstacle = None
@@ -152,7 +156,10 @@ class Worker:
     async def _nearest(self, metadata: Metadata, start: int, offset: int) -> tuple[Progress, str]:
         """The state that leaves least to replay before `offset`, and where it was found. The log begins at `start`."""
         held, self._progress = self._progress, None
-        if held and held.lineage == metadata.lineage and metadata.replay <= held.offset <= offset:
+        if not (held and held.lineage == metadata.lineage and metadata.replay <= held.offset <= offset):
+            held = None
+            await self._shared.stepper.release(self.partition)
+        if held:
             progress, source = held, "memory"
         elif saved := await self._shared.snapshots.load(self.partition, metadata.lineage, metadata.replay, offset):
             progress, self._saved, source = saved, saved.offset, "snapshot"
@@ -162,7 +169,7 @@ class Worker:
             short = "retention has removed %d offsets of history: repairs will be rougher until it is rebuilt"
             log.warning(short, start - progress.offset, extra={"partition": self.partition})
             progress.offset = start
-        self._progress = progress
+        self._progress = self._shared.stepper.held[self.partition] = progress
         return progress, source
 
     async def _replay(self, progress: Progress, feed: Feed, offset: int) -> None:
@@ -175,6 +182,7 @@ class Worker:
         while progress.offset < offset:
             remaining.set(offset - progress.offset)
             await feed.wait()
+            await self._enter_round(behind=True)
             await self._with_schemas(step)
         remaining.set(0)
 
@@ -191,13 +199,21 @@ class Worker:
         async def step() -> None:
             async with self._busy:
                 await self._advance(progress, feed)
-                await self._commit(progress, metadata, await self._reporter.report())
+                if progress.unsent:  # or else it is ahead of the other partitions
+                    await self._commit(progress, metadata, await self._reporter.report())
                 await self._keep()
 
-        due = time.monotonic() + self._shared.settings.commit_interval
+        in_step = await self._enter_round(behind=bool(progress.rest) or feed.end - progress.offset >= self._chunk)
+        due = time.monotonic() + (0 if in_step else self._shared.settings.commit_interval)
         await self._with_schemas(step)
         if feed.end - progress.offset < self._chunk and (pause := due - time.monotonic()) > 0:
             await asyncio.sleep(pause)
+
+    async def _enter_round(self, *, behind: bool) -> bool:
+        """Waits for the other partitions, if peers lie on them. Rounds then keep the `commit_interval`."""
+        if in_step := self._shared.stepper.in_step:
+            await self._shared.rounds.enter(self._member, behind=behind)
+        return in_step
 
     async def _with_schemas(self, step: Callable[[], Awaitable[None]]) -> None:
         """The registry is not the broker: waiting for it needs no new fence."""
@@ -215,14 +231,16 @@ class Worker:
         most = min(share, self._shared.settings.commit_messages)
         records, after = feed.peek(min(self._chunk, most), before)
         self._writer.follow(feed.compression)
+        more = after < (feed.end if before is None else before)
         start, self._progress = progress.offset, None  # if the wait is cancelled, nobody knows how far it got
         try:
-            await self._shared.stepper.advance(progress, records, after, most, live=before is None)
+            await self._shared.stepper.advance(progress, records, after, most, live=before is None, more=more)
         except RegistryDown:
             self._progress = progress
             raise
         self._progress = progress
-        self._chunk = min(2 * self._chunk, most) if progress.offset == after else min(progress.offset - start, most)
+        grows = progress.offset == after or self._shared.stepper.in_step
+        self._chunk = min(2 * self._chunk, most) if grows else min(max(progress.offset - start, 1), most)
         feed.drop_before(progress.offset)
 
     async def _commit(self, progress: Progress, metadata: Metadata, report: Report | None = None) -> Commit:

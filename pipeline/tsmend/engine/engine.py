@@ -76,6 +76,10 @@ class Scanner:
     def _hold(self, state: State) -> None:
         self._states[state] = self._shared or Directory(len(self.model.peers))
 
+    def release(self, state: State) -> None:
+        """The state is of no more use: no other reads its series as peers, and its sensors make room."""
+        self._states.pop(state, None)
+
     def retrace(self, state: State) -> State | None:
         """A state for a second scan of all that `state` has seen, if that had long runs. `state` is of no more use."""
         if not state.ends:
@@ -232,7 +236,10 @@ class Engine(Scanner):
 
     def absorb(self, state: State, readings: Readings) -> None:
         """Brings a state up to date, with output off."""
-        self.step([(state, readings)], self.config._replace(revise=False, shadow_every=0, audit_every=0))
+        self.absorb_together([(state, readings)])
+
+    def absorb_together(self, parts: Sequence[Part]) -> None:
+        self.step(parts, self.config._replace(revise=False, shadow_every=0, audit_every=0))
 
     def _warm(self) -> None:
         """Compiles the kernels and runs both networks once, so that the first real batch does not wait."""

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Times = NDArray[np.int64]
+
+_NEIGHBOURS = 7  # readings, of which the wrong clocks must be fewer than half
 
 
 def pace(times: Times, tick: int) -> Times:
@@ -15,14 +18,28 @@ def pace(times: Times, tick: int) -> Times:
     ordered = np.sort(times)
     low, high = (int(ordered[quarter * (len(times) - 1) // 4]) for quarter in (1, 3))
     latest = high + 2 * (high - low) + 2 * tick
-    return np.maximum.accumulate(np.where(times <= latest, times, low - (high - low)))
+    plausible = np.where(times <= latest, times, low - (high - low))
+    if (np.diff(plausible) < -tick).any():
+        plausible = np.minimum(plausible, _median_ahead(plausible))
+    return np.maximum.accumulate(plausible)
+
+
+def _median_ahead(times: Times) -> Times:
+    """Of each reading and those just after it. A reading that is later than this comes from a clock that is ahead."""
+    windows = sliding_window_view(np.pad(times, (0, _NEIGHBOURS - 1), "reflect"), _NEIGHBOURS)
+    return np.sort(windows, axis=1)[:, _NEIGHBOURS // 2]
+
+
+def ticks_of(times: Times, tick: int) -> Times:
+    """The nearest tick of the batch's clock at each reading."""
+    return (pace(times, tick) + tick // 2) // tick
 
 
 def turns(batches: Sequence[Times], tick: int) -> list[tuple[int, int]]:
     """Which batch to scan next, and up to which of its readings. All move on by about one tick at a time."""
     ticks, numbers, ends = [], [], []
     for number, times in enumerate(batches):
-        clock = (pace(times, tick) + tick // 2) // tick
+        clock = ticks_of(times, tick)
         last = np.flatnonzero(np.diff(clock, append=clock[-1:] + 1))
         ticks.append(clock[last])
         numbers.append(np.full(len(last), number))

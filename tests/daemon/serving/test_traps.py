@@ -114,7 +114,7 @@ def test_3_a_restore_may_outlast_the_session(single, monkeypatch, tmp_path, guar
     single.send(READINGS[:20])
     single.run()
     single.send(READINGS[20:])
-    absorb, join, restored = Engine.absorb, Group._join, []
+    absorb, join, restored = Engine.absorb_together, Group._join, []
 
     def slowly(*arguments):
         time.sleep(0 if restored else 4.5)
@@ -124,7 +124,7 @@ def test_3_a_restore_may_outlast_the_session(single, monkeypatch, tmp_path, guar
         await join(group)
         await asyncio.to_thread(until, lambda: restored)
 
-    monkeypatch.setattr(Engine, "absorb", slowly)
+    monkeypatch.setattr(Engine, "absorb_together", slowly)
     if not guarded:
         monkeypatch.setattr(Group, "_join", hold_up_the_heartbeat)
     with single.thread(session_timeout=3, state_dir=tmp_path / "elsewhere") as daemon:
