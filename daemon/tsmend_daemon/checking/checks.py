@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
@@ -14,6 +15,7 @@ from tsmend_daemon.checking.cluster import judge_topics, judge_transactions
 from tsmend_daemon.checking.finding import Finding
 from tsmend_daemon.checking.messages import judge_messages
 from tsmend_daemon.checking.outcome import judge_outcome
+from tsmend_daemon.checking.peers import judge_peers
 from tsmend_daemon.checking.preview import preview, reported_series
 from tsmend_daemon.codecs.messages import Decoded, Record
 from tsmend_daemon.serving.loading import Loaded
@@ -51,7 +53,8 @@ async def run_checks(settings: ServeSettings, report: Callable[[Finding], None])
         report(finding)
     if any(len(each.readings) for each in decoded):
         sample = await _deepened(decoded, count, loaded, settings)
-        for finding in _judge_sample(sample, decoded, loaded):
+        sensors = [set(each.readings.sensors) for each in sample]
+        for finding in chain(judge_peers(model, sensors, settings.peers), _judge_sample(sample, decoded, loaded)):
             report(finding)
 
 
@@ -61,7 +64,7 @@ def _decode(records: dict[int, list[Record]], partitions: int, loaded: Loaded) -
 
 async def _deepened(
     newest: Sequence[Decoded], count: int, loaded: Loaded, settings: ServeSettings
-) -> list[Sequence[Record]]:
+) -> Sequence[Decoded]:
     """Reads further back than `count` offsets, until most series have enough readings to show their kind and period."""
     decoded, partitions = newest, len(newest)
     while any(len(each.records) > count // 4 for each in decoded):  # transactions' markers take offsets too
@@ -69,7 +72,7 @@ async def _deepened(
             break
         async with reading(settings.input_topic, settings) as reader:
             decoded = _decode(await reader.newest(count := deeper), partitions, loaded)
-    return [each.records for each in decoded]
+    return decoded
 
 
 def _shortfall(decoded: Sequence[Decoded], channels: Sequence[str]) -> int:
@@ -78,8 +81,8 @@ def _shortfall(decoded: Sequence[Decoded], channels: Sequence[str]) -> int:
     return math.ceil(_READINGS_A_SERIES / median(points.values() or [1]))
 
 
-def _judge_sample(sample: Sequence[Sequence[Record]], newest: Sequence[Decoded], loaded: Loaded) -> Iterator[Finding]:
-    found = preview(loaded, sample)
+def _judge_sample(sample: Sequence[Decoded], newest: Sequence[Decoded], loaded: Loaded) -> Iterator[Finding]:
+    found = preview(loaded, [each.records for each in sample])
     offsets = {(number, record.offset) for number, each in enumerate(newest) for record in each.records}
     refused = {(number, each.records[at].offset) for number, each in enumerate(newest) for at, *_ in each.rejections}
     return judge_outcome(found, len(refused | (found.rejected & offsets)), len(offsets))

@@ -6,6 +6,7 @@ from tests.support.models import CHANNELS, small_model_path, synthetic
 from tests.support.monitoring import flags
 from tests.support.serving import Pipeline, Sent
 from tests.support.streams import START, reading
+from tsmend.model import Model
 from tsmend_daemon.cli.main import EXIT_CONFIG, main
 
 HEALTHY = [reading(f"s{sensor}", slot, sensor) for slot in range(20) for sensor in range(4)]
@@ -200,3 +201,28 @@ def test_a_cluster_too_small_for_transactions_is_named(own_kafka, tmp_path, chec
         pipeline = Pipeline(kafka, tmp_path, small_model_path())
         assert "transactions need 3 brokers" in check(pipeline)[2]
         assert check(pipeline, delivery="at-least-once")[0] == 0
+
+
+def test_it_counts_the_peers_within_reach(kafka, tmp_path, peered_model, check):
+    model, names = Model.load(peered_model), [f"s{sensor}" for sensor in range(11)]
+    pipeline = Pipeline(kafka, tmp_path, peered_model)
+    pipeline.send([reading(name, slot, number % 4) for slot in range(3) for number, name in enumerate(names)])
+    owners = [int(sensor[1:]) for sensor, _ in model.peer_names]
+    pairs = [
+        (owner, owners[peer])
+        for owner, own in zip(owners, model.peers, strict=True)
+        for peer in own["peers"][: own["count"]]
+        if owner < 11
+    ]
+    heard = [pair for pair in pairs if pair[1] < 11]
+    together = sum(ours % 4 == theirs % 4 for ours, theirs in heard)
+    reach = {"all": len(heard), "partition": together, "off": sum(ours == theirs for ours, theirs in heard)}
+    assert reach["off"] < reach["partition"] < reach["all"] < len(pairs)
+    for scope, count in reach.items():
+        status, _, report = check(pipeline, peers=scope)
+        assert status == 0
+        assert f"{count} of {len(pairs)} (" in report
+        assert f"{len(pairs) - len(heard)} are on sensors that sent nothing" in report
+        assert (
+            (f"{len(heard) - together} lie on another partition" in report) == ("by site" in report) == (scope != "off")
+        )
