@@ -1,6 +1,7 @@
 """Daemons and their brokers under a seeded run of failures. `python -m tests.support.chaos` is the full run."""
 
 import argparse
+import json
 import random
 import shutil
 import signal
@@ -15,12 +16,13 @@ from tempfile import TemporaryDirectory
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from tests.support.kafka import VERSION, ApacheKafka, ThreeBrokers
-from tests.support.models import small_model_path
 from tests.support.restores import from_log, restores_by_host
 from tests.support.serving import QUIET, Pipeline, frozen, producer, read, send, until
-from tests.support.streams import Stream, Verdict, compare, flat, unaccounted
+from tests.support.streams import GUSTS, Stream, Verdict, compare, flat, gusty_history, unaccounted
+from tests.support.tags import leaning_on_peers
 
 PARTITIONS = 8
+SENSORS = 128
 DAEMONS = 3
 SESSION = 3
 FULL = {"kill": 50, "join": 10, "leave": 10, "freeze": 3, "restart_broker": 3, "wipe": 3}
@@ -37,22 +39,27 @@ IMPATIENT = {
 class Chaos:
     """Each public method is one kind of failure. The input flows all the while."""
 
-    def __init__(self, kafka, folder, seed=0, **settings):
+    def __init__(self, kafka, folder, model, seed=0, *, daemons=DAEMONS, peers="partition", **settings):
+        self._model, self._most, self._peers = model, daemons, peers
         self._kafka, self._random, self._folder = kafka, random.Random(seed), Path(folder)
         quick = {"session_timeout": SESSION, "broker_timeout": 10, "stop_timeout": 5, "snapshot_interval": 4}
-        self.pipeline = Pipeline(kafka, folder, small_model_path(), input_topic=kafka.topic(PARTITIONS), **quick)
+        self.pipeline = Pipeline(kafka, folder, model, input_topic=kafka.topic(PARTITIONS), peers=peers, **quick)
         self._settings, self._daemons, self._restarts = settings, {}, count()
         self._freezes = count()
         self.stalls = []  # for each frozen broker, the longest time for which a partition of the output stood still
         self._done, self._fed = 0.0, False  # the share of the failures that are over, and whether all input is sent
 
     def run(self, stream, plan, report=lambda line: None):
-        """Returns how the output differs from an undisturbed run's."""
+        """Returns how the output differs from an undisturbed run's.
+
+        Under `--peers partition` values must be equal. Under `all` they depend on timing, and one daemon's must be as
+        accurate. Several daemons each lack the peers that the others hold, so they must be no worse than `partition`.
+        """
         events = [name for name, times in plan.items() for _ in range(times)]
         self._random.shuffle(events)
         try:
-            self._start(0)
-            self._start(1)
+            for host in range(min(self._most, 2)):
+                self._start(host)
             with ThreadPoolExecutor(1) as thread:
                 feeding = thread.submit(self._feed, stream.slots)
                 try:
@@ -67,9 +74,16 @@ class Chaos:
         finally:
             for daemon in self._daemons.values():
                 daemon.stop(signal.SIGKILL)
-        hosts = restores_by_host(self._folder, self.pipeline.output)
-        rebuilt = from_log(hosts, read(self._kafka.address, self.pipeline.input))
-        return compare(self.pipeline.outputs(), self._undisturbed(), rebuilt, stream.truth, report)
+        return self._judge(stream.truth, report)
+
+    def _judge(self, truth, report):
+        inputs, outputs = read(self._kafka.address, self.pipeline.input), self.pipeline.outputs()
+        if self._peers == "partition":
+            rebuilt = from_log(restores_by_host(self._folder, self.pipeline.output), inputs)
+            return compare(outputs, self._undisturbed(inputs, "partition"), rebuilt, truth, report)
+        assert _leans_on_other_partitions(outputs[""])
+        calm = self._undisturbed(inputs, "all" if self._most == 1 else "partition")
+        return compare(outputs, calm, lambda record: True, truth, report, may_be_better=self._most > 1)
 
     def _suffer(self, events, report):
         total = len(events)
@@ -94,13 +108,13 @@ class Chaos:
             time.sleep(0.05 if behind > 0 else 0.1 - behind / 500)
         self._fed = True
 
-    def _undisturbed(self):
+    def _undisturbed(self, inputs, peers):
         """It is held to the input as the topic has it: the feeder may repeat a batch when the broker dies."""
-        calm = Pipeline(self._kafka, self._folder, small_model_path(), input_topic=self.pipeline.input)
+        calm = Pipeline(self._kafka, self._folder, self._model, input_topic=self.pipeline.input, peers=peers)
         with calm.process() as daemon:
             calm.drain(daemon, timeout=900)
         outputs = calm.outputs()
-        assert not unaccounted(read(self._kafka.address, calm.input), outputs)
+        assert not unaccounted(inputs, outputs)
         assert all(outputs.values())
         return outputs
 
@@ -188,19 +202,36 @@ class Chaos:
         return max(later - earlier for times in arrivals for earlier, later in pairwise([*times, now]))
 
 
+def _leans_on_other_partitions(output):
+    homes = {record.key.decode(): record.partition for record in output}
+    return any(
+        homes[peer["sensor"]] != record.partition
+        for record in output
+        if b'"peers"' in record.value
+        for repair in json.loads(record.value)["repair"].values()
+        for peer in repair.get("peers", ())
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description="Runs daemons through kills, freezes and broker restarts.")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--brokers", type=int, choices=(1, 3), default=1)
+    parser.add_argument("--peers", choices=("all", "partition"), default="partition")
+    parser.add_argument("--daemons", type=int, choices=(1, DAEMONS), default=DAEMONS, help="at most, at one time")
     parser.add_argument("--delivery", default="exactly-once")
     parser.add_argument("--folder", type=Path, help="keep the logs and the broker's data here")
     arguments = parser.parse_args()
-    stream = Stream.mixed(128, 8000, PARTITIONS, arguments.seed)
+    stream = Stream.mixed(SENSORS, 8000, PARTITIONS, arguments.seed, GUSTS)
     cluster, plan, settings = ApacheKafka, FULL, {}
     if arguments.brokers == 3:  # stalls are measured with the daemon's default timeouts
         cluster, plan, settings = ThreeBrokers, ON_THREE_BROKERS, {"broker_timeout": 30, "session_timeout": 10}
+    if arguments.daemons == 1:
+        plan = {event: times for event, times in plan.items() if event not in ("join", "leave")}
+    settings |= {name: getattr(arguments, name) for name in ("daemons", "peers", "delivery")}
     with TemporaryDirectory() as scratch, cluster((folder := arguments.folder or Path(scratch)) / "kafka") as kafka:
-        chaos = Chaos(kafka, folder, arguments.seed, delivery=arguments.delivery, **settings)
+        leaning_on_peers(gusty_history(SENSORS)).save(model := folder / "model")
+        chaos = Chaos(kafka, folder, model, arguments.seed, **settings)
         verdict = chaos.run(stream, plan, lambda line: print(line, flush=True))
     print(f"{sum(map(len, stream.slots)):,} messages on Kafka {VERSION}: {verdict}")
     if chaos.stalls:

@@ -1,6 +1,7 @@
 """Holds the daemon to `tsmend repair --live`: `python -m tests.support.factory STREAM.parquet MODEL`.
 
 The table has a sensor, a time, the model's channels and their flags. It goes through Apache Kafka in its own order.
+Peers on other sensors are off, since equal values are asked for. tests/support/peers.py has them on.
 """
 
 import argparse
@@ -41,11 +42,11 @@ class Counts(NamedTuple):
 
 def compare_with_file(kafka, folder, stream, model):
     channels, table = Model.load(model).channels, pl.read_parquet(stream)
-    pipeline = Pipeline(kafka, folder, model, input_topic=kafka.topic(PARTITIONS))
-    pipeline.send(_messages(table))
+    pipeline = Pipeline(kafka, folder, model, input_topic=kafka.topic(PARTITIONS), peers="off")
+    pipeline.send(messages_of(table))
     with pipeline.process() as daemon:
         pipeline.drain(daemon, timeout=1800)
-    served, filed = _served(pipeline.read(), channels), _filed(folder, stream, model, channels)
+    served, filed = served_points(pipeline.read(), channels), filed_points(folder, stream, model, channels, "off")
     point = [*_ROW, "channel"]
     both = served.join(filed, point, suffix="_file").join(_tolerances(table, channels), ["sensor", "channel"])
     same = pl.col("reason").eq_missing(pl.col("reason_file"))
@@ -67,13 +68,13 @@ def compare_with_file(kafka, folder, stream, model):
     )
 
 
-def _messages(table):
+def messages_of(table):
     for row in table.with_columns(pl.col("time").dt.epoch("us")).iter_rows(named=True):
         key = row["sensor"].encode()
         yield Sent(zlib.crc32(key) % PARTITIONS, key, json.dumps(row).encode())
 
 
-def _served(records, channels):
+def served_points(records, channels):
     points = []
     for record in records:
         body, suspects = json.loads(record.value), json.loads(dict(record.headers).get("tsmend-suspect", "[]"))
@@ -85,10 +86,11 @@ def _served(records, channels):
     return _reported(pl.DataFrame(points, schema, orient="row"))
 
 
-def _filed(folder, stream, model, channels):
-    out, log = folder / "repaired.parquet", folder / "repair.log"
+def filed_points(folder, stream, model, channels, peers):
+    """Those of `tsmend repair --live`."""
+    out, log = folder / f"repaired-{peers}.parquet", folder / "repair.log"
     log.touch()
-    command = ["repair", str(stream), "--live", f"--model={model}", "--device=cpu", f"--out={out}"]
+    command = ["repair", str(stream), "--live", f"--model={model}", "--device=cpu", f"--peers={peers}", f"--out={out}"]
     assert Forked(command, log).wait(1800) == 0, log.read_text()
     table = pl.read_parquet(out).with_columns(pl.col("time").dt.epoch("us"))
 

@@ -1,19 +1,27 @@
 """A short run of the failures in tests/support/chaos.py."""
 
 from tests.support.chaos import PARTITIONS, Chaos
-from tests.support.streams import Stream, Verdict
+from tests.support.models import small_model_path
+from tests.support.streams import GUSTS, Stream, Verdict
 
 
-def test_the_output_is_that_of_an_undisturbed_run(stoppable, tmp_path):
+def test_the_output_is_that_of_an_undisturbed_run(stoppable, tmp_path, peered_model):
     plan = {"kill": 2, "join": 1, "leave": 1, "freeze": 1, "restart_broker": 1, "wipe": 1}
-    assert Chaos(stoppable, tmp_path).run(Stream.mixed(8, 6000, PARTITIONS), plan, print) == Verdict()
+    stream = Stream.mixed(12, 6000, PARTITIONS, gusts=GUSTS)
+    assert Chaos(stoppable, tmp_path, peered_model).run(stream, plan, print) == Verdict()
+
+
+def test_with_peers_on_other_partitions_it_is_as_accurate(stoppable, tmp_path, peered_model):
+    chaos = Chaos(stoppable, tmp_path, peered_model, daemons=1, peers="all")
+    assert chaos.run(Stream.mixed(12, 1500, PARTITIONS, gusts=GUSTS), {"kill": 1, "wipe": 1}, print) == Verdict()
 
 
 def test_the_same_check_fails_without_transactions(stoppable, tmp_path):
     """A kill repeats messages only between their delivery and their commit, so it may take more than one run."""
     stream = Stream.mixed(16, 1000, PARTITIONS)
     for seed in range(8):
-        verdict = Chaos(stoppable, tmp_path, seed, delivery="at-least-once").run(stream, {"kill": 2})
+        chaos = Chaos(stoppable, tmp_path, small_model_path(), seed, delivery="at-least-once")
+        verdict = chaos.run(stream, {"kill": 2})
         assert verdict.lost == 0
         if verdict.duplicated:
             return
