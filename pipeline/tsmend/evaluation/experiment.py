@@ -30,7 +30,7 @@ from tsmend.evaluation.trials import (
     spreads_of,
 )
 from tsmend.model import Model
-from tsmend.options import Detect, RepairOptions, TrainOptions
+from tsmend.options import Detect, PeerScope, RepairOptions, TrainOptions
 from tsmend.paper.segments import TRAIN_END, VALIDATION_END
 from tsmend.readings import Readings
 from tsmend.series.rules import ALL, Rules, apply_rules, for_channels, rule_for
@@ -47,6 +47,7 @@ VALIDATION_SHARE = round(1 - TRAIN_END / VALIDATION_END, 6)  # of the history be
 REAL, SHORT, LONG = "real faults", "short faults", "long faults"
 ENOUGH_FAULTS = 30  # for a score to be more than a rough guide
 _LONG_DRAWS = 4
+_PEERS: PeerScope = "partition"  # a trial is one stream of all sensors, and must never read what another has left
 _NO_LONG_FAULTS = (
     "Long faults were not tried. They need 200 readings of a series in the last fifth, and 100 readings in a week."
 )
@@ -195,7 +196,7 @@ def _engines(past: Subject, plan: Plan, watch: Watcher) -> tuple[dict[Contender,
                 timezone=past.timezone,
                 progress=watch(name),
             )
-        options = RepairOptions(detect=plan.detect, revise=contender == LIVE, device=plan.device)
+        options = RepairOptions(detect=plan.detect, revise=contender == LIVE, device=plan.device, peers=_PEERS)
         engines[contender] = Engine(model, options, past.rules, twice=True)
     return engines, trainings
 
