@@ -19,6 +19,7 @@ from tsmend.engine.directory import Directory
 from tsmend.engine.results import gather
 from tsmend.engine.scan import PROBE, ScanInput, count_ahead, scan_readings
 from tsmend.engine.state import State, sensor_bytes
+from tsmend.engine.stowing import STOWED_BYTES, stow
 from tsmend.engine.turns import turns
 from tsmend.errors import InputError
 from tsmend.formats.records import Arrays
@@ -116,18 +117,19 @@ class Scanner:
         output, batches = self.output, [self._input(state, readings) for state, readings in parts]
         held = [state for state in self._states if state.catalog is self.catalog] if self.tick else []
         scans = [self._scan_of(number, state, held, config or self.config) for number, (state, _) in enumerate(parts)]
-        sensors, done = [state.sensors for state, _ in parts], [0] * len(parts)
-        whole = [(number, len(batch.times)) for number, batch in enumerate(batches)]
+        given = list(zip(scans, (state.sensors for state, _ in parts), batches, strict=True))
+        stowed, done = np.empty((len(parts), STOWED_BYTES), np.uint8), np.zeros(len(parts), np.int64)
+        for number in range(1, len(parts)):
+            stow(stowed[number], given[number])
+        order, turn = turns([batch.times for batch in batches], self.tick), 0
         clear(output)
-        for number, end in turns([batch.times for batch in batches], self.tick) if self.tick and parts[1:] else whole:
-            while done[number] < end:
-                done[number] = scan_readings(scans[number], sensors[number], batches[number], done[number], end)
-                if count := int(output.counts["ends"]):
-                    parts[number][0].ends.append(output.ends[:count].copy())
-                    output.counts["ends"] = 0
-                elif done[number] < end:
-                    drain(output)
-                    clear(output)
+        while parts and (turn := scan_readings(given[0], stowed, order, done, turn)) < len(order):
+            if count := int(output.counts["ends"]):
+                parts[order[turn, 0]][0].ends.append(output.ends[:count].copy())
+                output.counts["ends"] = 0
+            else:
+                drain(output)
+                clear(output)
         drain(output)
         return batches
 
@@ -248,6 +250,6 @@ class Engine(Scanner):
         readings = Readings([""] * 12, np.arange(12) * self.model.period, values, marks_of(values))
         state = self.new_state()
         self.fills_ahead(state, readings)
-        self.step([(state, readings)])
+        self.step([(state, readings), (other := self.new_state(), readings.take(slice(0)))])
         fit_rings(self.catalog.schema.layout, state.series[:0], state.long, state.long)
-        del self._states[state]
+        del self._states[state], self._states[other]

@@ -15,6 +15,7 @@ from tsmend.engine.buffers import Scan, add_bare, is_full, set_exact
 from tsmend.engine.clock import position, vote
 from tsmend.engine.intake import act_on_point, apply_rule, judge_point, write_point
 from tsmend.engine.slots import fill_next, pass_by, place
+from tsmend.engine.stowing import Bytes, load, store
 from tsmend.kernels import NEVER, Record, Records, entry, hot, kernel, record
 from tsmend.readings import Mark
 from tsmend.repairers.points import REPAIR
@@ -22,6 +23,8 @@ from tsmend.repairs import Method, Note, Reason
 from tsmend.series.profile import ON_CHANGE
 from tsmend.series.rhythm import slots_between
 from tsmend.windows.rings import EMPTY, RING
+
+Rows = NDArray[np.int64]
 
 _FILLS_A_SWEEP = 4  # for one series, so that a jump of the partition's clock brings no flood
 
@@ -54,21 +57,33 @@ class ScanInput(NamedTuple):
 
 
 @entry
-def scan_readings(scan: Scan, sensors: Sensors, batch: ScanInput, start: int, end: int) -> int:
-    """Scans from `start` until `end` or until the output is full, and returns how far it came."""
-    output, i = scan.output, start
-    while i < end and not is_full(output.counts):
-        first, swept = output.counts.points, True
-        if scan.config.fill_silence and sensors.clock.sweep >= 0:
-            swept = _fill_silence(scan, sensors)
-        if swept and batch.sensors[i] >= 0:
-            _scan_reading(scan, sensors, batch, i)
-        elif swept:
-            _pass_untracked(scan, batch, i)
-        for number in range(first, output.counts.points):
-            output.points[number].reading, output.points[number].part = i, scan.part
-        i += swept
-    return i
+def scan_readings(
+    first_part: tuple[Scan, Sensors, ScanInput], stowed: Bytes, turns: Rows, done: Rows, turn: int
+) -> int:
+    """Goes on from a turn. Returns the one in which the output filled up or got a run's end, or else their number.
+
+    The other parts are `stowed`. `done` counts each part's scanned readings.
+    """
+    store(stowed[0], first_part)
+    while turn < len(turns):
+        scan, sensors, batch = load(stowed[turns[turn, 0]], first_part)
+        output, i, end = scan.output, done[scan.part], turns[turn, 1]
+        while i < end and not is_full(output.counts):
+            first, swept = output.counts.points, True
+            if scan.config.fill_silence and sensors.clock.sweep >= 0:
+                swept = _fill_silence(scan, sensors)
+            if swept and batch.sensors[i] >= 0:
+                _scan_reading(scan, sensors, batch, i)
+            elif swept:
+                _pass_untracked(scan, batch, i)
+            for number in range(first, output.counts.points):
+                output.points[number].reading, output.points[number].part = i, scan.part
+            i += swept
+        done[scan.part] = i
+        if i < end or output.counts.ends:
+            break
+        turn += 1
+    return turn
 
 
 @hot

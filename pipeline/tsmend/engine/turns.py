@@ -35,8 +35,13 @@ def ticks_of(times: Times, tick: int) -> Times:
     return (pace(times, tick) + tick // 2) // tick
 
 
-def turns(batches: Sequence[Times], tick: int) -> list[tuple[int, int]]:
-    """Which batch to scan next, and up to which of its readings. All move on by about one tick at a time."""
+def turns(batches: Sequence[Times], tick: int) -> NDArray[np.int64]:
+    """(turns, 2): which batch to scan next, and up to which reading.
+
+    All move on by about one tick at a time. With no tick, each has one turn.
+    """
+    if not tick or len(batches) < 2:
+        return np.array(list(enumerate(map(len, batches))), np.int64)
     ticks, numbers, ends = [], [], []
     for number, times in enumerate(batches):
         clock = ticks_of(times, tick)
@@ -47,4 +52,4 @@ def turns(batches: Sequence[Times], tick: int) -> list[tuple[int, int]]:
     order = np.argsort(np.concatenate(ticks), kind="stable")
     whose, end = np.concatenate(numbers)[order], np.concatenate(ends)[order]
     changes = np.diff(whose, append=-1) != 0
-    return list(zip(whose[changes].tolist(), end[changes].tolist(), strict=True))
+    return np.stack([whose[changes], end[changes]], axis=1)

@@ -50,7 +50,7 @@ def test_one_devices_clock_does_not_move_its_partitions(devices, error):
 
 
 def test_the_engine_takes_turns_by_time():
-    assert turns([np.array([0, 0, 60, 180]), np.array([61, 119])], 60) == [(0, 3), (1, 2), (0, 4)]
+    assert turns([np.array([0, 0, 60, 180]), np.array([61, 119])], 60).tolist() == [[0, 3], [1, 2], [0, 4]]
 
 
 def feed(waiting=None):
