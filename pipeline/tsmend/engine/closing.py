@@ -19,7 +19,7 @@ from tsmend.engine.runs import (
 from tsmend.engine.verdicts import look_back
 from tsmend.features.anchor import read_anchor
 from tsmend.features.final import describe_end, describe_final
-from tsmend.features.outlook import FINAL_POINT, bridge_outlook, describe_outlook, start_memory
+from tsmend.features.outlook import FINAL_POINT, add_curves, bridge_outlook, describe_outlook, start_memory
 from tsmend.features.peers import look_before
 from tsmend.features.raw import follow, has_left_ring
 from tsmend.features.table import final_width, live_width
@@ -184,6 +184,7 @@ def _describe_point(scan: Scan, series: Record, point: Record, slot: int, end: R
     outlook, at_end = row[final_width(siblings) :], end.described[live_width(siblings) :]
     describe_final(schema, scan.store, rows.anchor, slot, end, row)
     describe_outlook(schema, scan.peers, series, rows.anchor, slot, FINAL_POINT, end.memory, rows.outlook, row, outlook)
+    add_curves(rows.anchor, age, left, rise / point.unit, point.unit, outlook)
     bridge_outlook(age, left, rise / point.unit, schema.adapters[point.adapter].reach, at_end, outlook)
     complete(scan, series, point, end.time, age * left / (age + left))
 

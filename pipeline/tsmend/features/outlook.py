@@ -9,7 +9,7 @@ import math
 from tsmend.features.errors import describe_errors, forget_errors, track_error
 from tsmend.features.live import settle
 from tsmend.features.peers import describe_peers
-from tsmend.features.raw import start_track
+from tsmend.features.raw import eased, start_track
 from tsmend.features.table import (
     END_CANDIDATES,
     ESTIMATES,
@@ -30,10 +30,11 @@ from tsmend.peers.guess import GUESS, NAMED_PEERS
 from tsmend.peers.table import Peers
 from tsmend.readings import DAY
 from tsmend.schema import Schema, band_of
-from tsmend.windows.rings import REACH, RING
+from tsmend.windows.rings import REACH, RECENT, RING
 
 LIVE_POINT, FINAL_POINT = range(2)
 """A live point's error is tracked, and a final one's peers are read on both sides."""
+_CURVES = (2, 5, 12)
 _LEANS = 0.2  # the linear model's weight on the peers, from which a repair names them
 
 OUTLOOK_SCRATCH = record(guess=GUESS, named=("i4", NAMED_PEERS))
@@ -105,6 +106,13 @@ def describe_outlook(
 def _from_peers(candidates: Floats) -> float:
     pulls = candidates[PeerCandidate.TO_RECENT] + candidates[PeerCandidate.TO_HOURS] + candidates[PeerCandidate.TO_DAYS]
     return float(candidates[PeerCandidate.BY_LEVELS] + pulls)
+
+
+@kernel
+def add_curves(anchor: Record, age: int, left: int, rise: float, unit: float, outlook: Floats) -> None:
+    for i, back in enumerate(_CURVES):
+        bend = (rise / (age + left) + anchor.window[0, RECENT - 1 - back] / unit / back) / (age + left + back)
+        outlook[OUTLOOK + EndCandidate.SHORT_CURVE + i] = eased(-bend * age * left, 2.0 * anchor.spread[0] / unit)
 
 
 @kernel

@@ -207,6 +207,9 @@ class EndCandidate(Feature):
     PEERS_MISS = LINEAR
     LEVELS_MISS = LINEAR
     CHANGES_MISS = LINEAR
+    SHORT_CURVE = LINEAR  # the parabola through both ends and a point before the run: 2 slots before,
+    CURVE = LINEAR  # 5,
+    LONG_CURVE = LINEAR  # and 12
 
 
 class Window(Feature):

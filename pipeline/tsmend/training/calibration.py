@@ -25,6 +25,14 @@ from tsmend.windows.rings import REACH, SERIES
 Array = NDArray[np.float64]
 
 COVERAGE = 0.9
+_MARGINS = (
+    0.02,
+    0.02,
+    0.02,
+    0.04,
+    0.04,
+)  # more than that is covered on validation data, since later data strays further
+_RIDGE = 10.0  # usual errors that a weight of 1 must save, so that a candidate which is nearly always 0 gets none
 _ENOUGH = 200  # points, below which a band borrows from the others
 _BLENDS = np.array([(a, b) for a in np.linspace(1, 0, 11) for b in np.linspace(0, 1, 11) if a + b <= 1.001])
 """The shares of the network and of the linear model."""
@@ -55,7 +63,9 @@ def fit_regression(network: Generator | Reviser, points: Targets) -> None:
         for _ in range(5):
             weighted = x / miss.abs().clamp(min=0.1 * float(y.abs().mean()))[:, None]
             gram = weighted.T @ x
-            weights = torch.linalg.solve(gram + torch.diag(gram.diag() * 30 / len(y) + 1e-9), weighted.T @ y)
+            weights = torch.linalg.solve(
+                gram + torch.diag(gram.diag() * 30 / len(y) + _RIDGE * y.abs().mean()), weighted.T @ y
+            )
             miss = y - x @ weights
         network.head.regression[a, b] = weights.float()
 
@@ -77,13 +87,15 @@ def calibrate(network: Generator | Reviser, points: Targets, guess: Guess, blend
                 best[b] = np.argmin(misses[:, chosen].sum(axis=1) * handicap)
             chosen, head.blend[a, b] = own[chosen], torch.from_numpy(_BLENDS[best[b]])
             value = _BLENDS[best[b]] @ guesses[:, chosen]
-            head.stretch[a, b] = _stretch(points.points()[chosen], value, widths[chosen], truth[chosen])
+            head.stretch[a, b] = _stretch(
+                points.points()[chosen], value, widths[chosen], truth[chosen], COVERAGE + _MARGINS[b]
+            )
         errors, used = misses.mean(axis=1), misses[best[band[own]], np.arange(len(own))].mean()
         comparisons[a] = Comparison(errors[_SIMPLE], errors[_LINEAR], errors[_NETWORK], used)
     return comparisons
 
 
-def _stretch(points: Records, value: Array, width: Array, truth: Array) -> float:
+def _stretch(points: Records, value: Array, width: Array, truth: Array, coverage: float) -> float:
     """Coverage is counted on the intervals as the engine finishes them, each point by itself."""
     low, high, unit, no_series = 0.3, 30.0, points["unit"], np.zeros(1, SERIES)
     truth = points["value"] + unit * truth
@@ -95,7 +107,7 @@ def _stretch(points: Records, value: Array, width: Array, truth: Array) -> float
         finish(no_series, finished)
         near = finished["value"] + changes(points["kind"], truth, finished["value"])
         inside = (finished["low"] - 1e-5 * unit <= near) & (near <= finished["high"] + 1e-5 * unit)
-        low, high = (low, middle) if inside.mean() >= COVERAGE else (middle, high)
+        low, high = (low, middle) if inside.mean() >= coverage else (middle, high)
     return high
 
 

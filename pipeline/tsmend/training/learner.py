@@ -12,12 +12,13 @@ from tsmend.paper.critic import Adversary
 from tsmend.paper.losses import wmse
 from tsmend.repairers.networks import Generator, Guess, Networks
 from tsmend.training.emphasis import Emphasis
+from tsmend.training.optimizer import Soap
 from tsmend.training.recipes import Recipe
 from tsmend.training.samples import Runs, Samples, Targets
 from tsmend.windows.rings import REACH
 
 _WARM_UP = 0.03
-_SQUARE_SHARE = 0.25  # of the loss at a usual error, to keep large errors down
+_SQUARE_SHARE = 0.1  # of the loss at a usual error, to keep large errors down
 _WIDTH_WEIGHT = 0.1
 _CRITIC_WEIGHT = 0.1
 
@@ -50,8 +51,10 @@ class Learner:
         mixed: NDArray[np.bool_],
     ) -> None:
         self.networks, self.recipe, self.own_outputs, self.device = networks.to(device), recipe, own_outputs, device
-        self.optimizer = torch.optim.AdamW(
-            networks.parameters(), betas=(0.9, 0.98), weight_decay=recipe.decay, fused=True
+        self.optimizer = (
+            Soap(networks.parameters(), recipe.decay)
+            if recipe.soap
+            else torch.optim.AdamW(networks.parameters(), betas=(0.9, 0.98), weight_decay=recipe.decay, fused=True)
         )
         self.adversary = None if recipe.critic == "none" else Adversary(recipe.critic, recipe.at_reward, REACH, device)
         self.live = validation.runs(np.arange(len(validation.lengths)), device)
@@ -62,11 +65,12 @@ class Learner:
         self._usual = [(max(float(e.abs().mean()), 1e-4), max(float(e.square().mean()), 1e-8)) for e in simple]
 
     def step(
-        self, samples: Samples, batch: NDArray[np.int64], chosen: NDArray[np.int64], progress: float
+        self, samples: Samples, batch: NDArray[np.int64], rng: np.random.Generator, progress: float
     ) -> dict[str, float]:
-        """Learns from a batch of runs and from the chosen final points. Returns the losses."""
+        """Learns from a batch of runs and from some final points. Returns the losses."""
         annealed = min(progress / _WARM_UP + 0.02, 1.0, 1.4 * (1 - progress) + 0.005) if self.recipe.anneal else 1.0
         self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * annealed
+        chosen = rng.integers(len(samples.final.rows), size=self.recipe.batch // 2)
         runs, final = samples.runs(batch, self.device), samples.final.take(chosen, self.device)
         self.networks.train()
         guess = roll_out(self.networks.generator, runs, self.own_outputs)

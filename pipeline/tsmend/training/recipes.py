@@ -13,6 +13,7 @@ class Recipe:
     steps: int
     batch: int  # points in a step
     learning_rate: float
+    soap: bool  # or else AdamW
     anneal: bool
     decay: float  # decoupled, on all weights
     gru_l2: float
@@ -20,6 +21,7 @@ class Recipe:
     critic: Critic
     at_reward: bool
     wmse: bool
+    catch_up: float  # more steps at the end, as a share, in which the validation part is learnt from too
     blend: bool  # with the simple methods, where validation shows that they help
 
 
@@ -28,16 +30,18 @@ RECIPES = {
         grus=(48, 48),
         dense=(64,),
         dropout=0.0,
-        steps=5000,
+        steps=4000,
         batch=1024,
-        learning_rate=3e-3,
+        learning_rate=5e-3,
+        soap=True,
         anneal=True,
-        decay=0.05,
+        decay=0.15,
         gru_l2=0.0,
         scaling="zscore",
         critic="none",
         at_reward=True,
         wmse=False,
+        catch_up=0.2,
         blend=True,
     ),
     "paper": Recipe(
@@ -47,6 +51,7 @@ RECIPES = {
         steps=3000,
         batch=640,  # 128 runs of the mean length
         learning_rate=1e-3,
+        soap=False,
         anneal=False,
         decay=0.0,
         gru_l2=1e-3,
@@ -54,6 +59,7 @@ RECIPES = {
         critic="wgan",
         at_reward=True,
         wmse=True,
+        catch_up=0.0,
         blend=False,
     ),
 }

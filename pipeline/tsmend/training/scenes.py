@@ -1,7 +1,7 @@
 """Scenes: the blocks of one stretch of time, together with their peers, as one stream.
 
-Peers' matrices are fitted afresh without the scene's own stretch. The networks then meet guesses that are only as
-good as they will be on new readings.
+Peers' matrices are fitted afresh without the scene's own stretch, and for validation without any of that part. The
+networks then meet guesses that are only as good as they will be on new readings.
 """
 
 from collections import Counter
@@ -110,7 +110,8 @@ class Stage:
                 streams[group] = _as_peer(part.damaged(group, rows, rng, varied=False, span=span).readings)
         daemons = int(rng.choice([2, 2**16])) if varied and rng.random() < _APART else 1
         daemon = {name: rng.integers(daemons) for name in dict.fromkeys(panel.names[group] for group in streams)}
-        folds = ((times[[0, -1]] - self._first) // self._fold).tolist()
+        unseen = times[[0, -1]] if varied else panel.times[[part.starts[learnt[0]], part.ends[learnt[0]] - 1]]
+        folds = ((unseen - self._first) // self._fold).tolist()
         blackout = len(streams) > 1 and varied and rng.random() < _BLACKOUT
         for place in dict.fromkeys(daemon[panel.names[group]] for group in blocks):
             here = [group for group in streams if daemon[panel.names[group]] == place]

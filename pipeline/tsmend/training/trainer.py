@@ -52,7 +52,8 @@ _FULL_EFFORT = 3000  # steps, below which the work before and after them is scal
 _POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
 _TWO_SIDED_SHARE, _TWO_SIDED_STEPS = 0.9, 2500  # of the generator's steps, and the fewest at full effort
 _ONLY_STATES = "Every series is a state, so there was nothing for the networks to learn."
-_SETUP, _EPOCH, _TWO_SIDED = range(3)
+_SETUP, _EPOCH, _TWO_SIDED, _CATCH_UP = range(4)
+_CATCH_UP_FROM = 0.7  # the place in the learning rate's schedule
 
 
 class Report(NamedTuple):
@@ -164,6 +165,9 @@ def fit(
         ):
             findings += run.finish()
         comparison = _calibrate(model, learner, prepared.families)
+        if len(validation) and clock.seconds == math.inf:
+            draws = [partial(_draw, stage, part) for part in (training, validation)]
+            _catch_up(learner, draws, np.random.default_rng([options.seed, _CATCH_UP]))
         model.average_adapters()
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
@@ -297,8 +301,7 @@ class _Run:
         samples = self.draw(rng, min(_EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
         losses = defaultdict(list)
         for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
-            chosen = rng.integers(len(samples.final.rows), size=recipe.batch // 2)
-            for name, loss in self.learner.step(samples, batch, chosen, min(self._done(), 1)).items():
+            for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
                 if not math.isfinite(loss):
                     return False
                 losses[name].append(loss)
@@ -318,6 +321,19 @@ class _Run:
             if error < progress.best_errors[which]:
                 progress.best_errors[which] = error
                 best.load_state_dict(network.state_dict())
+
+
+def _catch_up(learner: Learner, draws: list[Callable[..., Samples | None]], rng: np.random.Generator) -> None:
+    """The validation part is the newest, and so the most like what is to come. Its work done, it is learnt from too."""
+    recipe, step = learner.recipe, 0
+    steps, points = int(recipe.catch_up * recipe.steps), min(_EPOCH_POINTS / 2, recipe.batch * recipe.steps / 4)
+    learner.networks.to(learner.device)
+    while step < steps and (drawn := [samples for draw in draws if (samples := draw(points, rng))]):
+        batches = [(own, batch) for own in drawn for _ in range(_PASSES) for batch in own.batches(recipe.batch, rng)]
+        for number in rng.permutation(len(batches))[: steps - step]:
+            learner.step(*batches[number], rng, _CATCH_UP_FROM + (1 - _CATCH_UP_FROM) * step / steps)
+            step += 1
+    learner.networks.cpu().eval()
 
 
 def _calibrate(model: Model, learner: Learner, families: list[str]) -> list[dict[str, str | float]]:
