@@ -18,6 +18,7 @@ from tsmend.training.history import Panel
 _USUAL = 2 / 3  # of a channel's series
 _WIDER, _FURTHER = 8.0, 12.0  # times the median's size, by which a usual series' size and level may differ
 _MOST_FAMILIES = 48  # beside the channels' own
+_WELL_EXPLAINED = 0.05
 _FEWEST_POINTS = 1000  # that a family needs to learn from
 
 
@@ -39,15 +40,21 @@ def usual_series(panel: Panel, profiles: Records) -> NDArray[np.bool_]:
     return usual
 
 
-def assign_adapters(panel: Panel, profiles: Records, usual: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """Gives every profile its adapter. For each that is no channel's own, returns a group and channel that has it."""
+def assign_adapters(
+    panel: Panel, profiles: Records, usual: NDArray[np.bool_], unexplained: NDArray[np.float64]
+) -> list[tuple[int, int]]:
+    """Gives every profile its adapter. For each that is no channel's own, returns a group and channel that has it.
+
+    `unexplained` is the share of each series' changes that its peers leave.
+    """
     channels, scale = usual.shape[1], profiles["scale"]
     profiles["adapter"] = np.arange(channels)
     points = panel.trusted_points()
     families: dict[tuple[Any, ...], list[tuple[int, int]]] = {}
     for g, c in np.argwhere((points > 0) & ~usual & ~is_held(profiles["kind"])).tolist():
-        roughness = round(math.log(scale["step"][g, c] / scale["unit"][g, c], 4))
-        sort = c, profiles["kind"][g, c], profiles["rhythm"]["trained"][g, c], roughness, scale["momentum"][g, c]
+        roughness = round(math.log(scale["step"][g, c] / scale["unit"][g, c], 3))
+        alone = round(math.log(max(unexplained[g, c], _WELL_EXPLAINED), 4))
+        sort = c, profiles["kind"][g, c], profiles["rhythm"]["trained"][g, c], roughness, alone, scale["momentum"][g, c]
         families.setdefault(sort, []).append((g, c))
     sizes = {sort: sum(points[member] for member in members) for sort, members in families.items()}
     kept = [sort for sort in sorted(sizes, key=lambda sort: -sizes[sort]) if sizes[sort] >= _FEWEST_POINTS]

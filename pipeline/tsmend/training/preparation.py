@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsmend.errors import InputError
-from tsmend.kernels import Records
+from tsmend.kernels import Floats, Record, Records
 from tsmend.model import Model, Settings
 from tsmend.options import TrainOptions
+from tsmend.peers.table import matrices_of
 from tsmend.readings import Readings
 from tsmend.repairers.networks import Sizes
 from tsmend.series.kinds import only_rises
@@ -69,10 +70,12 @@ def prepare(
     usual &= profiles["kind"] == rough["kind"]
     shapes = measure_scales(panel, profiles, recipe.scaling, timezone)
     profiles["scale"]["codes"], usual = cleaned.codes, usual & (profiles["scale"]["source"] == TRAINED)
-    others = assign_adapters(panel, profiles, usual)
     peers = PeerFit(panel, profiles)
     peers.choose(options.other_channels)
     profiles["peering"][peers.groups, peers.table["column"]] = np.arange(len(peers.table))
+    precisions, unexplained = peers.fit_all(), np.ones(usual.shape)
+    unexplained[peers.groups, peers.table["column"]] = [_unexplained(precisions, row) for row in peers.table]
+    others = assign_adapters(panel, profiles, usual, unexplained)
     sizes = Sizes(
         adapters=len(channels) + len(others) + 1,
         siblings=min(len(channels) - 1, MAX_SIBLINGS) * options.other_channels,
@@ -95,7 +98,7 @@ def prepare(
     model = Model.blank(settings)
     model.shapes, model.siblings = shapes, choose_siblings(panel, profiles)
     peers.table["sensor"] = [model.trained_sensors[panel.names[group]] for group in peers.groups.tolist()]
-    model.peers, model.precisions, model.adapters["reach"] = peers.table, peers.fit_all(), REACH
+    model.peers, model.precisions, model.adapters["reach"] = peers.table, precisions, REACH
     _store_profiles(model, panel, profiles, usual, options)
     model.adapters["far_shape"], model.adapters["far_memory"], model.adapters["far_width"] = 1, 0.5, 1.5
     counters = profiles["adapter"][only_rises(profiles["kind"]) & (usual | (profiles["adapter"] >= len(channels)))]
@@ -106,6 +109,11 @@ def prepare(
     is_mixed = ~usual.any(axis=0)
     mixed = np.r_[is_mixed, is_mixed[[c for _, c in others]], False]
     return Prepared(model, panel, cleaned.healthy, families, mixed, peers, findings)
+
+
+def _unexplained(precisions: Floats, peering: Record) -> float:
+    own = matrices_of(precisions, int(peering["start"]), int(peering["count"]))
+    return float(1 / (own.changes[0] * own.variances[1])) if peering["count"] else 1.0
 
 
 def _declared_kinds(panel: Panel, channels: Sequence[str], rules: Rules) -> NDArray[np.uint8]:

@@ -50,6 +50,7 @@ _FEWEST_LONG = 50  # points
 _PASSES, _VALIDATIONS = 3, 8
 _FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
 _POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
+_STEPS_A_FAMILY = 100  # of mixed tags, up to twice the recipe's
 _TWO_SIDED_SHARE, _TWO_SIDED_STEPS = 0.9, 2500  # of the generator's steps, and the fewest at full effort
 _ONLY_STATES = "Every series is a state, so there was nothing for the networks to learn."
 _SETUP, _EPOCH, _TWO_SIDED, _CATCH_UP = range(4)
@@ -139,7 +140,8 @@ def fit(
         effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.02), max(clock.seconds / 300, 0.1))
         points = int(np.isfinite(prepared.panel.values).sum())
         if options.steps is None:
-            recipe = replace(recipe, steps=min(recipe.steps, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
+            more = min((len(prepared.families) - len(channels)) * _STEPS_A_FAMILY, recipe.steps)
+            recipe = replace(recipe, steps=min(recipe.steps + more, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
         stage = Stage(prepared.peers, prepared.panel.times)
         fit_long_runs(validation, rng)
         _fit_linear_models(stage, training, rng, effort)
@@ -161,7 +163,12 @@ def fit(
         )
         two_sided = TwoSidedFit(eventful, held_eventful, np.random.default_rng([options.seed, _TWO_SIDED]))
         with _beside(
-            two_sided, max(int(_TWO_SIDED_SHARE * recipe.steps), min(int(_TWO_SIDED_STEPS * effort), points)), clock
+            two_sided,
+            max(
+                int(_TWO_SIDED_SHARE * min(recipe.steps, recipe_for(options).steps)),
+                min(int(_TWO_SIDED_STEPS * effort), points),
+            ),
+            clock,
         ):
             findings += run.finish()
         comparison = _calibrate(model, learner, prepared.families)
