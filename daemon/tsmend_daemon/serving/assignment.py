@@ -34,7 +34,7 @@ class Assignment:
     def __init__(
         self, client: Client, settings: ServeSettings, stepper: Stepper, metrics: Metrics, tasks: asyncio.TaskGroup
     ) -> None:
-        self.connected = False  # logged in, with all four topics in order
+        self.connected = False  # logged in, with the topics that repairs need in order
         self._settings = settings
         self._tasks = tasks
         self._group = Group(client, settings, self._revoking)

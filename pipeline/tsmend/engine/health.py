@@ -16,7 +16,7 @@ from tsmend.readings import DAY, HOUR, SECOND, WEEK
 from tsmend.series.calendar import local_times
 from tsmend.series.kinds import is_held, only_rises
 from tsmend.series.limits import resting_levels
-from tsmend.series.profile import OFF, OWN, PASS, PERIODIC, PROFILE, TRAINED, WEEK_PARTS
+from tsmend.series.profile import OFF, OWN, PASS, PERIODIC, PROFILE, REPLACE, TRAINED, WEEK_PARTS
 from tsmend.series.quiet import QUIET
 from tsmend.series.scale import NO_REPEATS
 from tsmend.windows import rings
@@ -243,7 +243,8 @@ class Monitor:
         lasted |= unbroken & (events["cause"] != HEALTHY)
         enough = (series["slot"] - series["anchor_slot"] >= points) & (series["time"] - begun >= _SHORTEST)
         for rows in _pieces(~ongoing & (far | (is_open & (enough | lasted)))):
-            causes = np.where(far[rows], RANGE, _cause_of_run(series, rows, points[rows], lasted[rows]))
+            of_run = _cause_of_run(series, rows, points[rows], lasted[rows], self._suspects_count(rows))
+            causes = np.where(far[rows], RANGE, of_run)
             rows, causes = rows[causes != HEALTHY], causes[causes != HEALTHY]
             found[rows] = self._events(rows, causes, begun[rows])
         return found, ongoing
@@ -251,6 +252,12 @@ class Monitor:
     def _watched(self) -> Mask:
         watched: Mask = self._state.catalog.rules["detect"][self._series["rule"]] != OFF
         return watched
+
+    def _suspects_count(self, rows: Rows) -> Mask:
+        """The detector often doubts a series that it was not calibrated on. That matters only if it replaces values."""
+        counts: Mask = self._series["profile"]["scale"]["source"][rows] != OWN
+        counts |= self._state.catalog.rules["detect"][self._series["rule"][rows]] == REPLACE
+        return counts
 
     def _find_flat(self, periodic: Mask) -> Mask:
         series, memory, flats = self._series, self._memory, self._memory["flat"]
@@ -302,7 +309,7 @@ def _quiet_within(rhythms: Records, start: Times, length: Times) -> Times:
     return skipped * _PART
 
 
-def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask) -> NDArray[np.uint8]:
+def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask, suspects: Mask) -> NDArray[np.uint8]:
     """The commonest fault in each open run, or HEALTHY if it has too few. One fault is enough where it has `lasted`.
 
     Suspects in or soon after a stretch of equal values do not count, since any move looks large beside it.
@@ -317,7 +324,10 @@ def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask) -> N
         np.isin(states, (rings.FLAGGED, rings.DROPPED)).sum(axis=1),
         (states == rings.MISSING).sum(axis=1),
     )
-    unsure, suspect = (states == rings.UNSURE).sum(axis=1), (states == rings.SUSPECT).sum(axis=1) * ~excused
+    unsure, suspect = (
+        (states == rings.UNSURE).sum(axis=1),
+        (states == rings.SUSPECT).sum(axis=1) * (suspects & ~excused),
+    )
     counts = np.column_stack([flagged, missing, unsure + suspect])
     is_event = (counts.sum(axis=1) >= points) | (lasted & (flagged + missing + unsure > 0))
     return np.where(is_event, FLAGGED + counts.argmax(axis=1), HEALTHY).astype(np.uint8)
