@@ -136,14 +136,20 @@ def _measure(rhythm: Record, guess: float, count: int) -> int:
 
 
 @kernel
-def _is_regular(rhythm: Record, period: float) -> bool:
-    """Whether the intervals show this period. Only a repeated value tells lost readings from reports on change."""
-    near, multiples = _count_near(rhythm, period), 0
-    if rhythm.mode == ON_CHANGE:
-        return bool(rhythm.repeats and near >= 0.75 * INTERVALS)
+def _count_multiples(rhythm: Record, period: float) -> int:
+    count = 0
     for i in range(rhythm.held):
         slots = rhythm.intervals[i] / period
-        multiples += slots > 0.5 and abs(slots - round(slots)) <= 0.15
+        count += slots > 0.5 and abs(slots - round(slots)) <= 0.15
+    return count
+
+
+@kernel
+def _is_regular(rhythm: Record, period: float) -> bool:
+    """Whether the intervals show this period. Only a repeated value tells lost readings from reports on change."""
+    near, multiples = _count_near(rhythm, period), _count_multiples(rhythm, period)
+    if rhythm.mode == ON_CHANGE:
+        return bool(rhythm.repeats and near >= 0.75 * INTERVALS)
     lossy = rhythm.repeats and period > 2 * SECOND and near >= 0.4 * rhythm.held and multiples >= 0.9 * rhythm.held
     return bool(rhythm.held >= _FEWEST and (near >= 0.75 * rhythm.held or (lossy and near >= _FEWEST)))
 
@@ -167,7 +173,10 @@ def _review(rhythm: Record) -> None:
         rhythm.period = _measure(rhythm, float(rhythm.period) if same else common, rhythm.held)
         rhythm.mode, rhythm.sure = PERIODIC, True
     elif rhythm.mode == PERIODIC:
-        rhythm.sure = rhythm.period == rhythm.trained and 10 * near >= rhythm.held
+        on_grid = (
+            max(near, _count_multiples(rhythm, float(rhythm.period))) >= 0.6 * rhythm.held or rhythm.held < _FEWEST
+        )
+        rhythm.sure = rhythm.period == rhythm.trained and 10 * near >= rhythm.held and on_grid
         if rhythm.held == INTERVALS and near < (1 if rhythm.period == rhythm.trained else 4):
             rhythm.mode = UNKNOWN
     else:

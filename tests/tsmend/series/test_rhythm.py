@@ -58,6 +58,11 @@ def test_a_setpoint_that_reports_on_change_is_never_filled(source, scan):
     assert (output.fills, output.notes) == ({}, {})
 
 
+def test_a_new_sensor_that_reports_at_random_about_as_often_as_its_fleet_is_not_filled():
+    seconds = np.cumsum(1 + np.random.default_rng(0).exponential(400, 1000))
+    assert not run(tag(wave(1000), seconds)).since(24).fills
+
+
 def test_a_valve_that_reports_every_second_while_it_moves_is_not_filled_once_it_stops():
     rng = np.random.default_rng(0)
     seconds = np.cumsum(np.r_[rng.geometric(0.1, 200), [1] * 40, 50, 1, 30])
