@@ -200,8 +200,9 @@ def pass_slots(scan: Scan, series: Record, slots: int) -> None:
         found = _foreseen(scan, series)
         for slot in range(max(start, newest - LAGS) + 1, min(newest + slots - LAGS, newest) + 1 if found >= 0 else 0):
             end = scan.foreseen[found]
-            if slot < end.tail and _was_replaced(scan, series, series.states[slot % RING]):
-                if end.by_network and not slot % scan.config.far_every:
+            wanted = slot < end.tail and not slot % scan.config.far_every
+            if wanted and _was_replaced(scan, series, series.states[slot % RING]):
+                if end.by_network:
                     read_anchor(scan.schema, scan.store, series, start, True, scan.scratch.rows.anchor)
                 _repair_point(scan, series, start, slot, end, REVISION)
     gone = min(newest + slots - RING, newest)

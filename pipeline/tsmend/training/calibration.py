@@ -25,13 +25,8 @@ from tsmend.windows.rings import REACH, SERIES
 Array = NDArray[np.float64]
 
 COVERAGE = 0.9
-_MARGINS = (
-    0.02,
-    0.02,
-    0.02,
-    0.04,
-    0.04,
-)  # more than that is covered on validation data, since later data strays further
+_MARGINS = (0.01, 0.01, 0.01, 0.03, 0.03)
+"""So much more is covered on validation data, since later data strays further."""
 _RIDGE = 10.0  # usual errors that a weight of 1 must save, so that a candidate which is nearly always 0 gets none
 _ENOUGH = 200  # points, below which a band borrows from the others
 _BLENDS = np.array([(a, b) for a in np.linspace(1, 0, 11) for b in np.linspace(0, 1, 11) if a + b <= 1.001])

@@ -13,7 +13,7 @@ from tests.support.models import PERIOD, START
 from tsmend.engine import handover
 from tsmend.engine.catalog import Catalog
 from tsmend.engine.engine import Engine, Scanner
-from tsmend.features.table import Estimate, live_width, outlook_parts
+from tsmend.features.table import Context, Estimate, live_width, outlook_parts
 from tsmend.options import RepairOptions
 from tsmend.readings import DAY
 from tsmend.repairs import Method
@@ -92,6 +92,27 @@ def test_a_model_of_the_first_release_leaves_no_hole_in_a_file_either():
     table = pl.DataFrame({"sensor": "s0", "time": START + SLOTS * PERIOD, "a": np.where(DEAD, np.nan, values)})
     table = table.with_columns(pl.col("time").cast(pl.Datetime("us", "UTC")), b=50.0, c=100.0)
     assert np.abs(tsmend.repair(table, small_model(), detect="off")["a"].to_numpy() - values).max() < 4
+
+
+def test_a_thinned_second_scan_describes_each_point_from_its_own_anchor():
+    """A suspect that proves real cuts a long run into a part that is short, but has left the ring."""
+    tags, slots = {name: TRUTH[name][:700].copy() for name in ("east", "west")}, SLOTS[:700]
+    tags["east"][(slots >= 300) & (slots < 440) & (slots != 380)] = tags["west"][350:500] = np.nan
+    tags["east"][380:] += 9
+    readings = stream(tags)
+    scanner, ages = Scanner(Catalog(by_peers(), (), "mark"), RepairOptions(), keep_ends=True, far_every=5), []
+
+    def drain(output):
+        points = output.points[: output.counts["points"]]
+        rows = output.final["row"][: output.counts["final"]]
+        ages.extend(zip(rows[:, Context.AGE], (points["time"] - points["anchor_time"]) // PERIOD, strict=True))
+
+    scanner.scan([(state := scanner.new_state(), readings)], lambda _: None)
+    again = scanner.retrace(state)
+    assert START + 380 * PERIOD in again.foreseen["time"]
+    scanner.scan([(again, readings)], drain, scanner.second_config)
+    assert ages
+    assert all(described == age for described, age in ages)
 
 
 @pytest.mark.parametrize(
