@@ -330,7 +330,7 @@ class _Run:
                 best.load_state_dict(network.state_dict())
 
 
-def _catch_up(learner: Learner, draws: list[Callable[..., Samples | None]], rng: np.random.Generator) -> None:
+def _catch_up(learner: Learner, draws: Sequence[Callable[..., Samples | None]], rng: np.random.Generator) -> None:
     """The validation part is the newest, and so the most like what is to come. Its work done, it is learnt from too."""
     recipe, step = learner.recipe, 0
     steps, points = int(recipe.catch_up * recipe.steps), min(_EPOCH_POINTS / 2, recipe.batch * recipe.steps / 4)
@@ -338,7 +338,8 @@ def _catch_up(learner: Learner, draws: list[Callable[..., Samples | None]], rng:
     while step < steps and (drawn := [samples for draw in draws if (samples := draw(points, rng))]):
         batches = [(own, batch) for own in drawn for _ in range(_PASSES) for batch in own.batches(recipe.batch, rng)]
         for number in rng.permutation(len(batches))[: steps - step]:
-            learner.step(*batches[number], rng, _CATCH_UP_FROM + (1 - _CATCH_UP_FROM) * step / steps)
+            own, batch = batches[number]
+            learner.step(own, batch, rng, _CATCH_UP_FROM + (1 - _CATCH_UP_FROM) * step / steps)
             step += 1
     learner.networks.cpu().eval()
 
