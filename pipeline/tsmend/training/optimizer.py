@@ -17,20 +17,21 @@ _TURN_EVERY, _SETTLED = 20, 200  # steps; once it has settled, the basis is turn
 
 class Soap(torch.optim.Optimizer):
     def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "decay": decay, "steps": 0})
+        super().__init__(parameters, {"lr": 0.0, "decay": decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            group["steps"] = steps = group["steps"] + 1
-            size = group["lr"] * (1 - _SECOND**steps) ** 0.5 / (1 - _FIRST**steps)
             for weights in group["params"]:
-                direction = _direction(weights.grad, self.state[weights], steps)
+                state = self.state[weights]
+                steps = int(state.setdefault("step", torch.zeros(())).add_(1))
+                size = group["lr"] * (1 - _SECOND**steps) ** 0.5 / (1 - _FIRST**steps)
+                direction = _direction(weights.grad, state, steps)
                 weights.mul_(1 - group["lr"] * group["decay"]).add_(direction, alpha=-size)
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor], steps: int) -> Tensor:
-    if not state:
+    if steps == 1:
         state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
     mean, turned = state["mean"].lerp_(gradient, 1 - _FIRST), gradient.ndim == 2 and min(gradient.shape) >= _NARROWEST
     if turned:
@@ -42,9 +43,9 @@ def _direction(gradient: Tensor, state: dict[str, Tensor], steps: int) -> Tensor
 
 def _follow_basis(gradient: Tensor, state: dict[str, Tensor], steps: int) -> None:
     """After the first step, one round of power iteration is enough. The largest direction stays first."""
-    if "gram" not in state:
+    if steps == 1:
         state["gram"] = gradient.T @ gradient
-        state["basis"] = torch.linalg.eigh(state["gram"].double())[1].flip(1).float()
+        state["basis"] = torch.linalg.eigh(state["gram"].double())[1].flip(1).float().contiguous()
     elif steps % 2 == 0:
         state["gram"].addmm_(gradient.T, gradient, beta=_GRAM)
     if steps % (_TURN_EVERY * (1 + (steps > _SETTLED))) == 0:
