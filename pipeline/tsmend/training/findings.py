@@ -6,7 +6,6 @@ import numpy as np
 
 from tsmend.durations import format_duration
 from tsmend.kernels import Record, Records
-from tsmend.model import Model
 from tsmend.readings import MONTH
 from tsmend.series.kinds import is_held, only_rises
 from tsmend.series.limits import resting_levels
@@ -67,7 +66,7 @@ def describe_series(panel: Panel, profiles: Records, channels: Sequence[str]) ->
         yield f"{channels[c]} has no trusted value in this history."
 
 
-def describe_peers(model: Model) -> list[str]:
-    counts = model.peers["count"][model.peers["count"] > 0]
-    where = "on other sensors too" if model.peer_period else "all on their own sensors"
+def describe_peers(peers: Records, across_sensors: bool) -> list[str]:
+    counts = peers["count"][peers["count"] > 0]
+    where = "on other sensors too" if across_sensors else "all on their own sensors"
     return [f"{len(counts):,} series have peers, {counts.mean():.0f} on average, {where}."] if len(counts) else []

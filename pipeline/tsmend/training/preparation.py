@@ -105,7 +105,8 @@ def prepare(
     model.adapters["counts"][counters] = 1
     model.adapters["lag_weights"] = fit_lag_weights(panel, profiles, model)
     families = [*channels, *(f"{channels[c]} like {panel.names[g]} ({sort_text(profiles[g, c])})" for g, c in others)]
-    findings = [*describe_series(panel, profiles, channels), *describe_peers(model), *cleaned.findings]
+    findings = [*describe_series(panel, profiles, channels), *describe_peers(model.peers, model.peer_period > 0)]
+    findings += cleaned.findings
     is_mixed = ~usual.any(axis=0)
     mixed = np.r_[is_mixed, is_mixed[[c for _, c in others]], False]
     return Prepared(model, panel, cleaned.healthy, families, mixed, peers, findings)
