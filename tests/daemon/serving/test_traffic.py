@@ -1,4 +1,7 @@
-"""Real readings through Apache Kafka give what the file commands give."""
+"""Real readings through Apache Kafka give what the file commands give.
+
+Values are equal only without peers on other partitions. tests/support/peers.py measures them with.
+"""
 
 import json
 
@@ -42,9 +45,10 @@ def assert_equal(points, path, history):
 def test_the_traffic_case(shared, kafka, tmp_path):
     case, model = shared / "cases" / "traffic", tmp_path / "model.safetensors"
     tsmend("train", case / "history.parquet", "--out", model, "--steps", 20)
-    tsmend("repair", case / "stream.parquet", "--model", model, "--out", tmp_path / "live.parquet", "--live")
-    tsmend("repair", case / "stream.parquet", "--model", model, "--out", tmp_path / "final.parquet")
-    pipeline = Pipeline(kafka, tmp_path, model)
+    repair = "repair", case / "stream.parquet", "--model", model, "--peers", "off"
+    tsmend(*repair, "--out", tmp_path / "live.parquet", "--live")
+    tsmend(*repair, "--out", tmp_path / "final.parquet")
+    pipeline = Pipeline(kafka, tmp_path, model, peers="off")
     tsmend("replay", case / "stream.parquet", "--brokers", kafka.address, "--topic", pipeline.input)
     with pipeline.process() as daemon:
         pipeline.drain(daemon)
