@@ -21,6 +21,7 @@ from tsmend_daemon.kafka.producer import Producer
 from tsmend_daemon.kafka.topics import describe
 from tsmend_daemon.serving import writing
 from tsmend_daemon.serving.commits import Metadata
+from tsmend_daemon.serving.reporting import Reporter
 from tsmend_daemon.serving.topics import topic_names
 from tsmend_daemon.serving.writing import Writer
 from tsmend_daemon.settings import ServeSettings
@@ -94,7 +95,9 @@ def test_2_a_zombie_cannot_commit(single, monkeypatch, guarded):
         assert (landed, single.commits()[0].offset) == (False, 0)
 
 
-def test_2_an_owner_fenced_by_a_stale_member_starts_again(single):
+def test_2_an_owner_fenced_by_a_stale_member_starts_again(single, monkeypatch):
+    """With no health reports, the daemon is sure to have no transaction open while the stale member starts."""
+    monkeypatch.setattr(Reporter, "report", lambda _: asyncio.sleep(0.05))
     with single.thread() as daemon:
         single.send(READINGS[:20])
         single.drain(daemon)
