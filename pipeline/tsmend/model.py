@@ -174,7 +174,7 @@ class Model:
             (profiles["shape"], NO_SHAPE, len(self.shapes)),
             (profiles["rhythm"]["period"], 1, 2**50),
             (profiles["rhythm"]["turn"], 0, len(blank["rhythm"]["intervals"])),
-            (profiles["precision"]["decimals"], 0, 2**15),
+            (profiles["precision"]["decimals"], 0, 2**15 - 1),
         )
         if not all(((low <= values) & (values < high)).all() for values, low, high in ranges):
             raise ValueError("its parts do not fit each other")
