@@ -10,7 +10,8 @@ from prometheus_client import disable_created_metrics as _disable_created_metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from tsmend.engine.health import CAUSES, Name
+from tsmend.engine.causes import CAUSES
+from tsmend.engine.health import Name
 from tsmend.repairs import Method, Note, Reason, Result
 from tsmend_daemon.status.records import Event
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from tsmend import repairs
 from tsmend.engine.catalog import Catalog
-from tsmend.engine.health import CAUSES, EVENT, HEALTHY, MOST_DECIMALS, RHYTHMS, SILENT, SUMMARY, Monitor, Name
+from tsmend.engine.causes import CAUSES, HEALTHY, MOST_DECIMALS, SILENT
+from tsmend.engine.health import EVENT, RHYTHMS, SUMMARY, Monitor, Name
 from tsmend.engine.state import Rows, State
 from tsmend.kernels import NEVER, Records
 from tsmend.readings import SECOND, TIME_RANGE

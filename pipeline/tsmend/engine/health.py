@@ -4,27 +4,35 @@ A monitor reads its state between steps and never changes it, so no repair depen
 once it has lasted, and holds until the series itself shows that it is over, whatever the engine has come to trust.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tsmend.engine.causes import (
+    EVENT_POINTS,
+    FLAGGED,
+    FLAT,
+    GOOD_CELLS,
+    HEALTHY,
+    MISSING,
+    MOST_DECIMALS,
+    RANGE,
+    SHORTEST_EVENT,
+    SILENT,
+)
+from tsmend.engine.flats import LONGER, judge_flat
 from tsmend.engine.state import Rows, State
-from tsmend.kernels import NEVER, Record, Records
+from tsmend.kernels import NEVER, Records
 from tsmend.readings import DAY, HOUR, SECOND, WEEK
 from tsmend.series.calendar import local_times
 from tsmend.series.kinds import is_held, only_rises
 from tsmend.series.limits import resting_levels
 from tsmend.series.profile import OFF, OWN, PASS, PERIODIC, PROFILE, REPLACE, TRAINED, WEEK_PARTS
 from tsmend.series.quiet import QUIET
-from tsmend.series.scale import NO_REPEATS
 from tsmend.windows import rings
 from tsmend.windows.rings import RECENT, RING
 
-CAUSES = ("", "silent", "flat", "flagged", "missing", "suspect", "range")
-HEALTHY, SILENT, FLAT, FLAGGED, MISSING, SUSPECT, RANGE = range(len(CAUSES))
-"""From FLAGGED on, an event is a run."""
 RHYTHMS = ("unknown", "periodic", "on-change", "crowded")
 
 EVENT = np.dtype([("cause", "u1"), ("since", "i8"), ("value", "f8"), ("good_value", "f8"), ("good_time", "i8")])
@@ -34,7 +42,6 @@ SUMMARY = np.dtype(
     + [(name, "f8") for name in ("step", "spread", "low", "high")]
 )
 """Of a profile. Where there is none, `period` is 0, `decimals` is -1, and the limits that it rests on are NaN."""
-MOST_DECIMALS = 15
 
 _MEMORY = np.dtype(
     [
@@ -54,17 +61,12 @@ _MEMORY = np.dtype(
     align=True,
 )
 
-_POINTS = 12  # make an event, or else as few as
-_FEWEST_POINTS = 3  # that span an hour
-_SHORTEST = 10 * SECOND
+_FEWEST_POINTS = 3  # make an event if they span an hour
 _GRACE = 1.5  # seconds in which the rest of an upload may still come
 _LONG_WAIT = 300  # seconds, after which silence needs no other sensor to prove that time has passed
-_LONGER = 4  # times a series' usual stretch of equal values, for it to be flat
-_MOVES = 16  # show what is usual
 _AT_ONCE = 4096  # series whose rings are copied
 _FLATS_A_REVIEW = 256
 _PART = WEEK // WEEK_PARTS
-_GOOD = (rings.TRUSTED, rings.SUSPECT, rings.UNSURE)  # cells that no source called faulty
 
 Name = tuple[str, str]
 """A sensor and a channel."""
@@ -148,9 +150,9 @@ class Monitor:
         period = np.maximum(series["profile"]["rhythm"]["period"], 1)
         periodic = series["profile"]["rhythm"]["mode"] == PERIODIC
         periodic &= ~self._state.catalog.rules["on_change"][series["rule"]]
-        points = np.clip(-(-HOUR // period), np.where(periodic, _FEWEST_POINTS, _POINTS), _POINTS)
+        points = np.clip(-(-HOUR // period), np.where(periodic, _FEWEST_POINTS, EVENT_POINTS), EVENT_POINTS)
         now, was_heard = self._listen(period, listened)
-        silent = self._find_silent(now, np.maximum(points * period, _SHORTEST), periodic, listened, behind)
+        silent = self._find_silent(now, np.maximum(points * period, SHORTEST_EVENT), periodic, listened, behind)
         found, ongoing = self._find_runs(now, points, periodic)
         flat = self._find_flat(periodic)
         shown = flat & ~np.isin(found["cause"], (FLAGGED, MISSING, RANGE))
@@ -241,7 +243,7 @@ class Monitor:
         begun = np.where(is_open, series["run_since"], series["time"])
         lasted = ~periodic & (now - begun >= HOUR)  # a tag that reports on change says once that it is bad
         lasted |= unbroken & (events["cause"] != HEALTHY)
-        enough = (series["slot"] - series["anchor_slot"] >= points) & (series["time"] - begun >= _SHORTEST)
+        enough = (series["slot"] - series["anchor_slot"] >= points) & (series["time"] - begun >= SHORTEST_EVENT)
         for rows in _pieces(~ongoing & (far | (is_open & (enough | lasted)))):
             of_run = _cause_of_run(series, rows, points[rows], lasted[rows], self._suspects_count(rows))
             causes = np.where(far[rows], RANGE, of_run)
@@ -264,14 +266,14 @@ class Monitor:
         kind, repeats = series["profile"]["kind"].copy(), series["repeats"].astype(np.int64)
         may_be = self.held & self._watched() & periodic & ~is_held(kind) & ~only_rises(kind)
         rows = np.flatnonzero(flats["cause"])
-        is_good = np.isin(series["states"][rows, series["slot"][rows] % RING], _GOOD)
+        is_good = np.isin(series["states"][rows, series["slot"][rows] % RING], GOOD_CELLS)
         flats["cause"][rows[~may_be[rows] | (is_good & (series["last"][rows] != flats["value"][rows]))]] = HEALTHY
-        enough = repeats + 1 >= np.clip(_LONGER / 2 * memory["usual_repeats"], _POINTS, RING)
+        enough = repeats + 1 >= np.clip(LONGER / 2 * memory["usual_repeats"], EVENT_POINTS, RING)
         rows = np.flatnonzero(may_be & enough & (flats["cause"] == HEALTHY))
         judged = series["last"][rows] == memory["judged_value"][rows]
         rows = rows[~judged | (series["slot"][rows] >= memory["judged_until"][rows])]
         for row in rows[np.argsort(-repeats[rows], kind="stable")[:_FLATS_A_REVIEW]].tolist():
-            _judge_flat(series[row], self._state.long[row], memory[row])
+            judge_flat(series[row], self._state.long[row], memory[row])
         flat: Mask = flats["cause"] == FLAT
         return flat
 
@@ -291,7 +293,7 @@ def _keeps_time(rhythms: Records) -> Mask:
     slots = rhythms["intervals"] / rhythms["period"][:, None]
     regular = (np.abs(slots - 1) <= 0.3) | ((slots > 1) & (np.abs(slots - slots.round()) <= 0.15))
     regular &= np.arange(slots.shape[1]) < rhythms["held"][:, None]
-    keeps: Mask = regular.sum(axis=1) >= 0.75 * np.maximum(rhythms["held"], _POINTS / 2)
+    keeps: Mask = regular.sum(axis=1) >= 0.75 * np.maximum(rhythms["held"], EVENT_POINTS / 2)
     return keeps
 
 
@@ -318,8 +320,8 @@ def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask, susp
     cells, in_run = (rows[:, None], slots % RING), slots > series["anchor_slot"][rows, None]
     states, values = series["states"][cells] * in_run, series["values"][cells]
     repeats = np.cumsum(values[:, 1:] == values[:, :-1], axis=1)
-    stuck = repeats[:, _POINTS - 2 :] - repeats[:, : 2 - _POINTS] == _POINTS - 2
-    excused = (stuck & (slots[:, _POINTS - 1 :] >= series["anchor_slot"][rows, None] - RECENT)).any(axis=1)
+    stuck = repeats[:, EVENT_POINTS - 2 :] - repeats[:, : 2 - EVENT_POINTS] == EVENT_POINTS - 2
+    excused = (stuck & (slots[:, EVENT_POINTS - 1 :] >= series["anchor_slot"][rows, None] - RECENT)).any(axis=1)
     flagged, missing = (
         np.isin(states, (rings.FLAGGED, rings.DROPPED)).sum(axis=1),
         (states == rings.MISSING).sum(axis=1),
@@ -331,60 +333,3 @@ def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask, susp
     counts = np.column_stack([flagged, missing, unsure + suspect])
     is_event = (counts.sum(axis=1) >= points) | (lasted & (flagged + missing + unsure > 0))
     return np.where(is_event, FLAGGED + counts.argmax(axis=1), HEALTHY).astype(np.uint8)
-
-
-def _past(series: Record, long: NDArray[np.float32]) -> tuple[Times, NDArray[np.float32], NDArray[np.float64]]:
-    """The good points of both rings, oldest first: times, values around the long ring's centre, and slots for each."""
-    ring, order = series["long"], (series["slot"] + 1 + np.arange(RING)) % RING
-    order = order[np.isin(series["states"][order], _GOOD)]
-    times, cells = series["times"][order], ring["newest"] + np.arange(1 - len(long), 1)
-    cells = cells[np.isfinite(long[cells % len(long)]) & (cells * ring["cell"] + ring["cell"] // 2 <= times[0])]
-    with np.errstate(over="ignore"):
-        values = (series["values"][order] - np.nan_to_num(ring["centre"])).astype(np.float32)
-    slots = np.repeat([ring["cell"] / ring["period"], 1], [len(cells), len(order)])
-    return np.append(cells * ring["cell"], times), np.append(long[cells % len(long)], values), slots
-
-
-def _judge_flat(series: Record, long: NDArray[np.float32], memory: Record) -> None:
-    """A series is flat if its value has stood far longer than it usually does, and not where it is known to rest."""
-    value, profile, period = series["last"], series["profile"], series["long"]["period"]
-    memory["judged_value"], memory["judged_until"] = value, series["slot"] + _POINTS
-    if series["states"][series["slot"] % RING] not in _GOOD:
-        return
-    times, values, slots = _past(series, long)
-    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-    lengths, first = np.add.reduceat(slots, starts) - slots[starts] + 1, starts[-1]
-    earlier = values[:first].astype(np.float64) + np.nan_to_num(series["long"]["centre"])
-    unseen = 0 if series["repeats"] < RING else RING + slots[0]  # of the stretch, at most
-    if _rests(profile, value, earlier, (series["time"] - times[first]) / period + unseen):
-        memory["judged_until"] = -NEVER
-    elif usual := _usual_repeats(profile, lengths[:-1]):
-        lacking = max(_LONGER * usual, _POINTS, _SHORTEST / period) - lengths[-1]
-        memory["usual_repeats"], memory["judged_until"] = usual, series["slot"] + math.ceil(lacking)
-        if lacking <= 0:
-            good = round(earlier[-1], min(profile["precision"]["decimals"], MOST_DECIMALS)) if first else math.nan
-            memory["flat"] = FLAT, times[first], value, good, times[first - 1] if first else NEVER
-    else:
-        memory["judged_until"] = series["slot"] + RING
-
-
-def _rests(profile: Record, value: float, earlier: NDArray[np.float64], repeats: float) -> bool:
-    """On a limit that it had before these `repeats`, on 100%, or on a zero that is near its other values."""
-    on_limit = any(end["level"] == value and end["repeats"] > repeats + 3 for end in (profile["low"], profile["high"]))
-    on_zero = value == 0 and (not len(earlier) or np.abs(earlier).min() <= np.ptp(earlier))
-    return bool(on_limit or on_zero or value == 100 == profile["high"]["edge"])
-
-
-def _usual_repeats(profile: Record, lengths: NDArray[np.float64]) -> float:
-    """How many equal values in a row are ordinary, or 0 if the series is not known to move.
-
-    The two longest stretches are passed over, since they may have been faults.
-    """
-    scale, seen = profile["scale"], profile["seen"]
-    in_history = float(scale["repeats"]) if scale["source"] != OWN and scale["repeats"] < NO_REPEATS else 0.0
-    if len(lengths) >= _MOVES:
-        return max(float(np.sort(lengths)[-3]), in_history)
-    if scale["source"] == TRAINED and 0 < in_history <= _POINTS / 2:
-        return float(lengths.max(initial=in_history))
-    moved = (1 - seen["still"]) * min(seen["count"], 8 * RING) >= RING / 2  # between the cells of a coarse long ring
-    return float(lengths.max(initial=RING / _LONGER)) if moved else 0.0

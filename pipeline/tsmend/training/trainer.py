@@ -20,33 +20,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from tsmend.errors import InputError
-from tsmend.features.table import ESTIMATES, FIRST_LINEAR, PEER_CANDIDATES, Candidate
 from tsmend.model import Model
-from tsmend.options import RepairOptions, TrainOptions
+from tsmend.options import TrainOptions
 from tsmend.readings import Readings
 from tsmend.repairers.networks import Generator, Reviser
 from tsmend.repairers.waves import choose_device
 from tsmend.series.rules import Rules
 from tsmend.training import checkpoint as checkpoints
 from tsmend.training.blocks import Part, split
-from tsmend.training.calibration import calibrate, fit_long_runs, fit_regression
+from tsmend.training.calibration import calibrate, fit_long_runs
 from tsmend.training.detector import fit_detector, set_thresholds
+from tsmend.training.drawing import (
+    EPOCH_POINTS,
+    LONG_VALIDATION,
+    VALIDATION_POINTS,
+    draw_samples,
+    fit_linear_models,
+    must_draw,
+)
 from tsmend.training.learner import Learner
 from tsmend.training.preparation import prepare
 from tsmend.training.recipes import recipe_for
-from tsmend.training.samples import Samples, Targets, collect, training_scanner
-from tsmend.training.scenes import Scene, Stage
+from tsmend.training.samples import Samples, Targets
+from tsmend.training.scenes import Stage
 from tsmend.training.two_sided import TwoSidedFit
-from tsmend.windows.rings import REACH
 
 OnProgress = Callable[[int, int, float], None]
 
-_EPOCH_POINTS, _VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
-_LONG_POINTS, _LONG_VALIDATION, _FAR_EVERY = 0.7, 3.0, 5  # for each of those, and one in so many is learnt from
-_FEWEST_LONG = 50  # points
 _PASSES, _VALIDATIONS = 3, 8
 _FULL_EFFORT = 3000  # steps, below which the work before and after them is scaled down too
 _POINTS_A_STEP, _FEWEST_STEPS = 20, 400  # a short history has less to teach
@@ -144,17 +146,19 @@ def fit(
             recipe = replace(recipe, steps=min(recipe.steps + more, max(points // _POINTS_A_STEP, _FEWEST_STEPS)))
         stage = Stage(prepared.peers, prepared.panel.times)
         fit_long_runs(validation, rng)
-        _fit_linear_models(stage, training, rng, effort)
+        fit_linear_models(stage, training, rng, effort)
         eventful, held_eventful = split(prepared.healthy, model, options.validation)
         fit_detector(eventful, rng, effort, lambda: clock.used() > 0.3)
         whole = Part(prepared.healthy, model, training.starts, validation.ends)
         findings.append(f"The detector marks {set_thresholds(whole, rng, effort):.2%} of the rest.")
-        held_out = _draw(stage, validation, effort**0.5 * _VALIDATION_POINTS, rng, long=_LONG_VALIDATION, varied=False)
-        held_out = held_out or _must_draw(stage, training, rng)
+        held_out = draw_samples(
+            stage, validation, effort**0.5 * VALIDATION_POINTS, rng, long=LONG_VALIDATION, varied=False
+        )
+        held_out = held_out or must_draw(stage, training, rng)
         learner = Learner(model.networks, recipe, options.own_outputs, device, held_out, prepared.mixed)
         run = _Run(
             learner,
-            partial(_must_draw, stage, training),
+            partial(must_draw, stage, training),
             options.seed,
             clock,
             key,
@@ -173,7 +177,7 @@ def fit(
             findings += run.finish()
         comparison = _calibrate(model, learner, prepared.families)
         if len(validation) and clock.seconds == math.inf:
-            draws = [partial(_draw, stage, part) for part in (training, validation)]
+            draws = [partial(draw_samples, stage, part) for part in (training, validation)]
             _catch_up(learner, draws, np.random.default_rng([options.seed, _CATCH_UP]))
         model.average_adapters()
     if checkpoint:
@@ -187,58 +191,6 @@ def _untrained(model: Model) -> Model:
         network.head.blend.zero_()
     model.scorers["head"]["threshold"] = math.inf
     return model
-
-
-def _draw(
-    stage: Stage,
-    part: Part,
-    points: float,
-    rng: np.random.Generator,
-    *,
-    long: float = _LONG_POINTS,
-    varied: bool = True,
-    detect: bool = True,
-) -> Samples | None:
-    """Fresh samples, or None if the part is too short to give any. `long` is how many more points get long runs."""
-    options = RepairOptions(detect="mark" if detect else "off")
-    scanner = training_scanner(part.model, options, keep_ends=True, far_every=_FAR_EVERY)
-    scenes = stage.draw(part, points, rng, varied, False), stage.draw(part, long * points, rng, varied, True)
-    return collect(scanner, chain(*scenes))
-
-
-def _must_draw(
-    stage: Stage, part: Part, rng: np.random.Generator, points: float = _EPOCH_POINTS, detect: bool = True
-) -> Samples:
-    for _ in range(8):
-        if samples := _draw(stage, part, points, rng, detect=detect):
-            return samples
-    raise InputError("too little history: no sensor has enough trusted readings close together to learn from")
-
-
-def _fit_linear_models(stage: Stage, training: Part, rng: np.random.Generator, effort: float) -> None:
-    """The detector's is fitted first, on rows without the long ring and without peers, as it will see them."""
-    model, points, adapters = training.model, effort**0.5 * _EPOCH_POINTS, training.model.adapters
-    generator, own = model.networks.generator, model.settings.sizes.candidates
-    near = training_scanner(model, RepairOptions(detect="off", revise=False), long_memory=False)
-    if alone := collect(near, (Scene([b], b.readings) for b in training.faulty(training.rows_for(points / 2), rng))):
-        alone.live.rows[:, -PEER_CANDIDATES - ESTIMATES :] = 0
-        fit_regression(generator, alone.live)
-    adapters["regression"][:, :, FIRST_LINEAR:own] = generator.head.regression[:, :, :-PEER_CANDIDATES]
-    adapters["reach"][adapters["counts"] == 0] = math.inf
-    samples = _must_draw(stage, training, rng, 1.5 * points, False)
-    adapters["reach"] = _reaches(samples.live, len(adapters))
-    fit_regression(generator, samples.live)
-    adapters["expectation"][:, :, FIRST_LINEAR : own + PEER_CANDIDATES] = generator.head.regression
-    adapters["expectation"][:, :, Candidate.RAW_SLOPE] = 0
-    fit_regression(model.networks.reviser, _must_draw(stage, training, rng, points, False).final)
-
-
-def _reaches(points: Targets, adapters: int) -> NDArray[np.float64]:
-    """Twice the longest run that each family has had. One that had few long runs leaves them to the plain repair."""
-    ages, adapter = points.points()["age"], points.adapter.numpy()
-    longest = np.zeros(adapters)
-    np.maximum.at(longest, adapter, ages)
-    return np.where(np.bincount(adapter[ages > REACH], minlength=adapters) >= _FEWEST_LONG, 2 * longest, REACH)
 
 
 class _Run:
@@ -305,7 +257,7 @@ class _Run:
         progress, recipe = self.progress, self.learner.recipe
         rng = np.random.default_rng([self.seed, _EPOCH, progress.epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        samples = self.draw(rng, min(_EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
+        samples = self.draw(rng, min(EPOCH_POINTS, 2 * recipe.batch * recipe.steps))
         losses = defaultdict(list)
         for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
             for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
@@ -333,7 +285,7 @@ class _Run:
 def _catch_up(learner: Learner, draws: Sequence[Callable[..., Samples | None]], rng: np.random.Generator) -> None:
     """The validation part is the newest, and so the most like what is to come. Its work done, it is learnt from too."""
     recipe, step = learner.recipe, 0
-    steps, points = int(recipe.catch_up * recipe.steps), min(_EPOCH_POINTS / 2, recipe.batch * recipe.steps / 4)
+    steps, points = int(recipe.catch_up * recipe.steps), min(EPOCH_POINTS / 2, recipe.batch * recipe.steps / 4)
     learner.networks.to(learner.device)
     while step < steps and (drawn := [samples for draw in draws if (samples := draw(points, rng))]):
         batches = [(own, batch) for own in drawn for _ in range(_PASSES) for batch in own.batches(recipe.batch, rng)]

@@ -8,8 +8,9 @@ import pytest
 from tests.support.engine import small_model
 from tests.support.models import PERIOD, START, synthetic
 from tests.support.tags import merged, tag, without
+from tsmend.engine.causes import CAUSES
 from tsmend.engine.engine import Engine
-from tsmend.engine.health import CAUSES, Monitor
+from tsmend.engine.health import Monitor
 from tsmend.options import RepairOptions
 from tsmend.readings import DAY, HOUR, SECOND, Mark
 from tsmend.series.rules import Rule
