@@ -16,7 +16,7 @@ from tsmend.formats.records import flatten, unflatten
 from tsmend.kernels import Floats, Records
 from tsmend.peers.table import PEERING, size_of
 from tsmend.repairers.networks import Networks, Sizes
-from tsmend.schema import ADAPTER, POINT_SCORER, SHAPE_BINS, TWO_SIDED_SCORER, Schema, make_layout
+from tsmend.schema import ADAPTER, CAUSAL_SCORER, SHAPE_BINS, TWO_SIDED_SCORER, Schema, make_layout
 from tsmend.series.profile import NO_PEERING, NO_SHAPE, PROFILE, blank_profiles
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import cells_needed
@@ -49,7 +49,7 @@ class Model:
     peers: Records  # (peered,)
     precisions: Floats  # see peers/table.py
     adapters: Records
-    scorers: Records  # (2,)
+    causal: Records  # (1,)
     two_sided: Records  # (1,)
 
     @classmethod
@@ -64,7 +64,7 @@ class Model:
             np.zeros(settings.peered, PEERING),
             np.zeros(0, np.float32),
             np.zeros(settings.sizes.adapters, ADAPTER),
-            np.zeros(2, POINT_SCORER),
+            np.zeros(1, CAUSAL_SCORER),
             np.zeros(1, TWO_SIDED_SCORER),
         )
 
@@ -92,7 +92,7 @@ class Model:
     @property
     def schema(self) -> Schema:
         layout = make_layout(self.settings.segments, self.settings.sizes.siblings, self.timezone)
-        return Schema(layout, self.adapters, self.shapes, self.scorers, self.two_sided[0])
+        return Schema(layout, self.adapters, self.shapes, self.causal[0], self.two_sided[0])
 
     @cached_property
     def longest_lag(self) -> int:
@@ -134,7 +134,7 @@ class Model:
                 weights[-1] = weights[:-1].mean(0)
 
     def _tables(self) -> dict[str, Records]:
-        return {name: getattr(self, name) for name in ("profiles", "peers", "adapters", "scorers", "two_sided")}
+        return {name: getattr(self, name) for name in ("profiles", "peers", "adapters", "causal", "two_sided")}
 
     def _tensors(self) -> dict[str, NDArray[Any]]:
         tensors = {name: value.cpu().numpy() for name, value in self.networks.state_dict().items()}

@@ -28,8 +28,6 @@ AGE_BANDS = (2.0, 12.0, 127.0, 512.0)
 """The ages at which a linear model, a blend and an interval's stretch give way to the next."""
 BANDS = len(AGE_BANDS) + 1
 SCORER_WIDTH, SCORER_WAIST, SEQUENCE_WIDTH, SEQUENCE_STATE = 48, 16, 32, 24
-CAUSAL, HINDSIGHT = range(2)
-"""The two point scorers: for live verdicts, and for a run that has ended."""
 
 LAYOUT = record(
     siblings="i8",
@@ -50,7 +48,7 @@ ADAPTER = record(
     far_shape="f8",  # past that: 1 to follow the daily shape, 0 to hold
     far_memory="f8",  # the share of the anchor's departure from the shape that lasts
     far_width="f8",  # half the interval, in the series' spread
-    scorer_bias=("f4", (2, SCORER_WIDTH)),  # of each point scorer's first layer
+    scorer_bias=("f4", SCORER_WIDTH),  # of the causal scorer's first layer
     sequence_weights=("f4", (MAX_SEQUENCE, SEQUENCE_WIDTH)),  # the two-sided scorer's first layer
     sequence_bias=("f4", SEQUENCE_WIDTH),
 )
@@ -64,8 +62,8 @@ SCORE_HEAD = record(
 )
 """The two layers that end each of the detector's networks."""
 
-POINT_SCORER = record(first=("f4", (MAX_DETECTOR, SCORER_WIDTH)), head=SCORE_HEAD)
-"""A network that scores one point as faulty."""
+CAUSAL_SCORER = record(first=("f4", (MAX_DETECTOR, SCORER_WIDTH)), head=SCORE_HEAD)
+"""A network that scores the newest point as faulty, from the past alone."""
 
 TWO_SIDED_SCORER = record(
     gates=("f4", (2, SEQUENCE_WIDTH + SEQUENCE_STATE, 4 * SEQUENCE_STATE)),  # an LSTM, forwards and backwards
@@ -79,7 +77,7 @@ class Schema(NamedTuple):
     layout: Record
     adapters: Records
     shapes: Floats  # (shapes, SHAPE_BINS): a series' mean day, as changes from its mean
-    scorers: Records  # (2,)
+    causal: Record
     two_sided: Record
 
 

@@ -20,9 +20,9 @@ LAYERS = record(
 
 
 @kernel
-def score_point(schema: Schema, adapter: int, which: int, features: Floats, layers: Record) -> float:
-    scorer = schema.scorers[which]
-    dense(features, scorer.first, schema.adapters[adapter].scorer_bias[which], layers.hidden)
+def score_point(schema: Schema, adapter: int, features: Floats, layers: Record) -> float:
+    scorer = schema.causal
+    dense(features, scorer.first, schema.adapters[adapter].scorer_bias, layers.hidden)
     rectify(layers.hidden)
     return score(layers.hidden, scorer.head, layers.waist)
 

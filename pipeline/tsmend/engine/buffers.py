@@ -49,8 +49,8 @@ class ScanConfig(NamedTuple):
 COUNTS = record(points="i8", lanes="i8", live="i8", final="i8", scored="i8", sequences="i8", ends="i8")
 """How much of each part of the output is in use."""
 
-SCORED = record(row="i4", adapter="i4", time="i8", scorer="i4", score="f4", features=("f4", MAX_DETECTOR))
-"""What a point scorer read."""
+SCORED = record(row="i4", adapter="i4", time="i8", score="f4", features=("f4", MAX_DETECTOR))
+"""What the causal scorer read."""
 
 SEQUENCE = record(row="i4", adapter="i4", times=("i8", RING), features=("f4", (RING, MAX_SEQUENCE)))
 """What the two-sided scorer read."""

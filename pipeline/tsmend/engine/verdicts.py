@@ -1,7 +1,7 @@
 """Finds faults that nobody flagged.
 
 Every point passes a gate that costs a few comparisons. The few that stand out are described like any faulty point,
-and scored by a small network. When their run ends a second network looks again, with hindsight.
+and scored by a small network. When their run ends, those from which the series did not come back were real.
 
 Verdicts read the short ring and the profile, never the long ring, which holds a week of earlier verdicts.
 """
@@ -10,17 +10,14 @@ from tsmend.detect.checks import is_new_regime, returns, stands_out
 from tsmend.detect.scorers import score_point
 from tsmend.engine.buffers import Scan
 from tsmend.features.anchor import read_anchor
-from tsmend.features.detector import causal_features, hindsight_features
-from tsmend.features.final import describe_end, describe_final
+from tsmend.features.detector import causal_features
 from tsmend.features.live import describe
-from tsmend.features.table import Candidate, RunCandidate
 from tsmend.kernels import NEVER, Record, hot, kernel
-from tsmend.schema import CAUSAL, HINDSIGHT
 from tsmend.series.counters import expects_reset
 from tsmend.series.kinds import change, is_held, only_rises
 from tsmend.series.profile import OFF
 from tsmend.series.scale import is_junk, is_out_of_range, start_afresh
-from tsmend.windows.rings import FINAL_REACH, KNOWN, REACH, RING, SUSPECT, TRUSTED, UNSURE, state_at
+from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, UNSURE, state_at
 
 FOLLOWED = 255
 """A verdict beside the cells' states: the point passes with a mark, and repairs follow it all the same."""
@@ -79,58 +76,29 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
     series.states[series.slot % RING] = SUSPECT
     read_anchor(scan.schema, scan.store, series, series.anchor_slot, False, rows.anchor)
     describe(scan.schema, scan.store, rows.anchor, series.slot, False, rows.row)
-    features = scan.output.scored[scan.output.counts.scored].features
-    count = causal_features(scan.schema, series.profile, rows.row, series.repeats, features)
-    return _is_scored_faulty(scan, series, series.slot, CAUSAL, count)
-
-
-@kernel
-def _is_scored_faulty(scan: Scan, series: Record, slot: int, which: int, count: int) -> bool:
     scored, adapter = scan.output.scored[scan.output.counts.scored], series.profile.adapter
-    score = score_point(scan.schema, adapter, which, scored.features[:count], scan.scratch.rows.layers)
-    scored.row, scored.adapter, scored.time = series.row, adapter, series.times[slot % RING]
-    scored.scorer, scored.score = which, score
+    count = causal_features(scan.schema, series.profile, rows.row, series.repeats, scored.features)
+    scored.row, scored.adapter, scored.time = series.row, adapter, series.times[series.slot % RING]
+    scored.score = score_point(scan.schema, adapter, scored.features[:count], rows.layers)
     scan.output.counts.scored += scan.config.keep_scored
-    return bool(score > scan.schema.scorers[which].head.threshold)
+    return bool(scored.score > scan.schema.causal.head.threshold)
 
 
 @kernel
 def look_back(scan: Scan, series: Record) -> None:
     """Says in the scratch space's `real` which suspects of the run that has just ended were no faults."""
-    rows, profile, start, end = scan.scratch.rows, series.profile, series.anchor_slot, series.slot
-    scored = series.known >= KNOWN and end - start - 1 <= FINAL_REACH and not only_rises(profile.kind)
-    returned = scored and returns(series, start, end)
-    if returned:
-        read_anchor(scan.schema, scan.store, series, start, False, rows.anchor)
-        describe_end(scan.schema, scan.store, rows.anchor, end, rows.end)
+    profile, start, end = series.profile, series.anchor_slot, series.slot
+    lasted = end - start <= RING and not only_rises(profile.kind) and not returns(series, start, end)
     for slot in range(max(start, end - RING) + 1, end):
         raw = series.values[slot % RING]
-        if series.states[slot % RING] != SUSPECT or is_out_of_range(profile.scale, raw):
-            rows.real[slot % RING] = False
-        elif scored and not is_junk(profile, raw, series.anchor):
-            rows.real[slot % RING] = not (returned and _was_faulty(scan, series, slot))
-        else:
-            rows.real[slot % RING] = _fits_ends(series, raw)
+        doubted = series.states[slot % RING] == SUSPECT and not is_out_of_range(profile.scale, raw)
+        scan.scratch.rows.real[slot % RING] = doubted and (lasted or _fits_ends(series, raw))
 
 
 @kernel
 def _fits_ends(series: Record, raw: float) -> bool:
-    """Without a scorer, a value was real if the series has stayed near it, or if a counter rose through it."""
+    """A value was real if the series has stayed near it, or if a counter rose through it."""
     kind, start, end = series.profile.kind, series.anchor, series.values[series.slot % RING]
     if only_rises(kind):
         return bool(start <= raw <= end or raw <= end < start)
     return abs(change(kind, raw, end)) < 0.5 * abs(change(kind, raw, start))
-
-
-@kernel
-def _was_faulty(scan: Scan, series: Record, slot: int) -> bool:
-    layout, rows, lasted = scan.schema.layout, scan.scratch.rows, series.slot - series.anchor_slot > REACH
-    describe_final(scan.schema, scan.store, rows.anchor, slot, rows.end, rows.row)
-    candidates, run = rows.row[layout.context :], rows.row[layout.context + 2 * layout.candidates :]
-    away = candidates[Candidate.RAW_VALUE]
-    stayed = abs(away - run[RunCandidate.RISE]) < 0.25 * abs(away)
-    if (lasted or stayed) and abs(run[RunCandidate.JUMPS_AFTER]) <= 0.25 * abs(away):  # it never jumped back
-        return False
-    features = scan.output.scored[scan.output.counts.scored].features
-    count = hindsight_features(scan.schema, series.profile, rows.row, lasted, features)
-    return _is_scored_faulty(scan, series, slot, HINDSIGHT, count)

@@ -239,23 +239,6 @@ class Surprise(Feature):
     REPEATS = PLAIN
 
 
-class Hindsight(Feature):
-    """What the scorer of a closed run reads after those and the run's own features."""
-
-    ERROR_SIZE = PLAIN
-    ERROR = PLAIN
-    END_ERROR_SIZE = PLAIN
-    END_ERROR = PLAIN
-    JUMPS_AFTER_SIZE = PLAIN
-    JUMPS_AFTER = PLAIN
-    LAST_ERROR_SIZE = PLAIN
-    LAST_ERROR = PLAIN
-    BEND_SIZE = PLAIN
-    BEND = PLAIN
-    ERROR_CHANGE_SIZE = PLAIN
-    HAS_LASTED = PLAIN
-
-
 class Sequence(Feature):
     """One slot of the short ring, for the two-sided scorer. The shared features come first."""
 
@@ -286,7 +269,7 @@ class Sequence(Feature):
 OWN_CONTEXT, SIBLING_CONTEXT, OWN_CANDIDATES, SIBLING_CANDIDATES = map(
     len, (Context, SiblingContext, Candidate, SiblingCandidate)
 )
-RUN_CANDIDATES, RUN_CONTEXT, SURPRISES, HINDSIGHTS = map(len, (RunCandidate, RunContext, Surprise, Hindsight))
+RUN_CANDIDATES, RUN_CONTEXT, SURPRISES = map(len, (RunCandidate, RunContext, Surprise))
 RUN_FEATURES = RUN_CANDIDATES + RUN_CONTEXT
 OWN_SEQUENCE, SHARED_SEQUENCE = len(Sequence), len(Sequence.tagged(SHARED))
 FIRST_LINEAR, FIRST_PULL = Candidate.tagged(LINEAR)[0], Candidate.tagged(PULL)[0]
@@ -332,9 +315,8 @@ def reviser_width(siblings: int) -> int:
     return final_width(siblings) + OUTLOOK + END_CANDIDATES
 
 
-def detector_widths(siblings: int) -> tuple[int, int]:
-    """Of the causal scorer's inputs, and of those of the scorer of closed runs."""
-    return live_width(siblings) + SURPRISES, live_width(siblings) + SURPRISES + RUN_FEATURES + HINDSIGHTS
+def causal_width(siblings: int) -> int:
+    return live_width(siblings) + SURPRISES
 
 
 @shared
@@ -344,4 +326,4 @@ def sequence_width(siblings: int) -> int:
 
 MAX_CANDIDATES = candidate_width(MAX_SIBLINGS)
 MAX_LIVE, MAX_FINAL = generator_width(MAX_SIBLINGS), reviser_width(MAX_SIBLINGS)
-MAX_DETECTOR, MAX_SEQUENCE = detector_widths(MAX_SIBLINGS)[1], sequence_width(MAX_SIBLINGS)
+MAX_DETECTOR, MAX_SEQUENCE = causal_width(MAX_SIBLINGS), sequence_width(MAX_SIBLINGS)

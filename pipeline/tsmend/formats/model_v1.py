@@ -2,7 +2,7 @@
 
 Format 1 had one period for the model, and one kind and scale for each channel. Each trained series gets those as its
 profile, and each channel's own weights become an adapter. The networks have gained the outlook, which gets no
-weight, and they repair no run that is longer than before.
+weight, and they repair no run that is longer than before. Of the two point scorers, only the causal one is kept.
 """
 
 import hashlib
@@ -16,6 +16,7 @@ from tsmend.features.table import (
     END_CANDIDATES,
     ESTIMATES,
     MAX_CANDIDATES,
+    MAX_DETECTOR,
     OUTLOOK_INPUTS,
     PEER_CANDIDATES,
     SCALE,
@@ -33,7 +34,7 @@ from tsmend.windows.rings import REACH
 _SCALE = {"unit": "spread", "width": "scale", "far_low": "wild_low", "far_high": "wild_high"} | {
     name: name for name in ("step", "jitter", "centre", "least", "most", "gate", "repeats", "momentum")
 }
-_ADAPTER = {"lag_weights": "kinship", "scorer_bias": "leaning"} | {
+_ADAPTER = {"lag_weights": "kinship"} | {
     **{name: name for name in ("regression", "far_shape", "far_memory", "far_width")},
     **{f"sequence_{name}": f"sheet_{name}" for name in ("weights", "bias")},
 }
@@ -60,10 +61,11 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
     layout = make_layout(old["segments"], 0, "UTC")
     too_short = int(np.sum(layout["lags"][: layout["segments"]] < old["period"]))  # format 1 did not list these
     new["adapters.lag_weights"] = np.roll(new["adapters.lag_weights"], too_short, axis=2)
-    new["scorers.first"] = tensors["judges.first"]
+    new["adapters.scorer_bias"] = _with_mean(tensors["channels.leaning"][:, 0])
+    new["causal.first"] = tensors["judges.first"][:1, :MAX_DETECTOR]
     new |= {f"two_sided.{name}": tensors[f"auditor.{name}"] for name in ("gates", "gates_bias")}
-    for name, source in (("scorers", "judges"), ("two_sided", "auditor")):
-        new |= {f"{name}.head.{part}": tensors[f"{source}.{field}"] for part, field in _HEAD.items()}
+    for name, source in (("causal", "judges"), ("two_sided", "auditor")):
+        new |= {f"{name}.head.{part}": tensors[f"{source}.{field}"][:1] for part, field in _HEAD.items()}
     for name, weights in tensors.items():
         if name.startswith(("generator.", "reviser.")):
             renamed = ".".join(_LAYERS.get(part, part) for part in name.split("."))

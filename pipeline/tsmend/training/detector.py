@@ -1,7 +1,7 @@
-"""Fits the detector's two point scorers.
+"""Fits the detector's causal scorer.
 
-A verdict changes what the next point is compared with, so each round scans fresh faults with the scorers as they
-stand, and they learn from their own mistakes. The live threshold is then set by how many healthy points it marks.
+A verdict changes what the next point is compared with, so each round scans fresh faults with the scorer as it
+stands, and it learns from its own mistakes. The live threshold is then set by how many healthy points it marks.
 """
 
 from collections.abc import Callable
@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tsmend.engine.state import State
-from tsmend.features.table import Surprise, detector_widths, live_width
+from tsmend.features.table import Surprise, causal_width, live_width
 from tsmend.kernels import Record
 from tsmend.model import Model
 from tsmend.options import RepairOptions
 from tsmend.repairers.points import Output
-from tsmend.schema import CAUSAL, HINDSIGHT, SCORER_WAIST, SCORER_WIDTH
+from tsmend.schema import SCORER_WAIST, SCORER_WIDTH
 from tsmend.training.blocks import Block, Part
 from tsmend.training.faults import TRAINED_KINDS
 from tsmend.training.samples import scan_blocks, training_scanner
@@ -28,7 +28,6 @@ MARKED = 0.003
 DETECTED_KINDS = tuple(kind for kind in TRAINED_KINDS if kind != "false alarm")
 
 _ROUNDS, _STEPS, _BATCH, _POINTS = 7, 450, 512, 160_000
-_HINDSIGHT_THRESHOLD = 1.0  # above even odds: a stream meets real events that its history did not show
 
 
 class ScoreHead(nn.Module):
@@ -49,8 +48,8 @@ class ScoreHead(nn.Module):
         head["last"] = weights["last.weight"][0]
 
 
-class PointScorer(nn.Module):
-    """The torch twin of a schema.POINT_SCORER record."""
+class CausalScorer(nn.Module):
+    """The torch twin of a schema.CAUSAL_SCORER record."""
 
     def __init__(self, adapters: int, features: int) -> None:
         super().__init__()
@@ -63,17 +62,17 @@ class PointScorer(nn.Module):
         scores: Tensor = self.head((self.first(features) + self.bias(adapter)).relu())
         return scores
 
-    def store(self, model: Model, which: int) -> None:
-        model.scorers["first"][which, : self.first.in_features] = self.first.weight.detach().T
-        model.adapters["scorer_bias"][:, which] = self.bias.weight.detach()
-        self.head.store(model.scorers["head"][which])
+    def store(self, model: Model) -> None:
+        model.causal["first"][0, : self.first.in_features] = self.first.weight.detach().T
+        model.adapters["scorer_bias"] = self.bias.weight.detach()
+        self.head.store(model.causal["head"][0])
 
 
 def _start_by_surprise(model: Model) -> None:
     """Before it has learnt anything, the causal scorer suspects what is far from the linear model's guess."""
-    scorer, surprise = model.scorers[CAUSAL], live_width(model.settings.sizes.siblings) + Surprise.ERROR_SIZE
+    scorer, surprise = model.causal[0], live_width(model.settings.sizes.siblings) + Surprise.ERROR_SIZE
     scorer["first"][surprise, 0] = scorer["head"]["weights"][0, 0] = scorer["head"]["last"][0] = 1
-    model.scorers["head"]["threshold"] = 1.0, -1.0
+    scorer["head"]["threshold"] = 1.0
 
 
 def miss_cost(block: Block, rows: NDArray[Any], channel: NDArray[Any]) -> tuple[NDArray[Any], ...]:
@@ -87,8 +86,8 @@ def miss_cost(block: Block, rows: NDArray[Any], channel: NDArray[Any]) -> tuple[
 
 
 def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
-    """All that the scorers read in the blocks, with each point's true error in its series' spread."""
-    names, found = ("features", "adapter", "scorer", "score"), []
+    """All that the scorer reads in the blocks, with each point's true error in its series' spread."""
+    names, found = ("features", "adapter", "score"), []
 
     def drain(block: Block, state: State, output: Output) -> None:
         seen = output.scored[: output.counts["scored"]]
@@ -102,15 +101,14 @@ def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
 
 
 def _learn(
-    scorer: PointScorer,
+    scorer: CausalScorer,
     optimizer: torch.optim.Optimizer,
     cases: list[dict[str, NDArray[Any]]],
-    which: int,
     rate: float,
     steps: int,
 ) -> None:
     features, adapter, error, cost = (
-        torch.from_numpy(np.concatenate([case[name][case["scorer"] == which] for case in cases]))
+        torch.from_numpy(np.concatenate([case[name] for case in cases]))
         for name in ("features", "adapter", "error", "cost")
     )
     if not len(error):
@@ -130,28 +128,24 @@ def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry:
     """`effort` scales the work down for a short training."""
     model, sizes = training.model, training.model.settings.sizes
     rows = training.rows_for(effort * _POINTS)
-    scorers = [PointScorer(sizes.adapters, width) for width in detector_widths(sizes.siblings)]
-    optimizers = [torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True) for scorer in scorers]
+    scorer = CausalScorer(sizes.adapters, causal_width(sizes.siblings))
+    optimizer = torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True)
     _start_by_surprise(model)
     cases: list[dict[str, NDArray[Any]]] = []
     for number in range(_ROUNDS):
         blocks = training.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS) + training.healthy(rows // 2, rng)
         blocks[::3] = map(Block.disguised, blocks[::3])
         cases = [*cases[-3:], _cases(model, blocks)]
-        for which, (scorer, optimizer) in enumerate(zip(scorers, optimizers, strict=True)):
-            _learn(scorer, optimizer, cases, which, 6e-3 * (1 - number / (_ROUNDS + 1)), int(_STEPS * effort**0.5) + 1)
-            scorer.store(model, which)
-        model.scorers["head"]["threshold"] = 0.0
+        _learn(scorer, optimizer, cases, 6e-3 * (1 - number / (_ROUNDS + 1)), int(_STEPS * effort**0.5) + 1)
+        scorer.store(model)
+        model.causal["head"]["threshold"] = 0.0
         if hurry():
             break
 
 
 def _marked(model: Model, healthy: list[Block]) -> float:
     seen, points = _cases(model, healthy), sum(np.isfinite(block.truth).sum() for block in healthy)
-    return float(
-        np.sum((seen["scorer"] == CAUSAL) & (seen["score"] > model.scorers["head"]["threshold"][CAUSAL]))
-        / max(points, 1)
-    )
+    return float(np.sum(seen["score"] > model.causal["head"]["threshold"]) / max(points, 1))
 
 
 def set_thresholds(whole: Part, rng: np.random.Generator, effort: float) -> float:
@@ -159,9 +153,8 @@ def set_thresholds(whole: Part, rng: np.random.Generator, effort: float) -> floa
     model = whole.model
     rows = whole.rows_for(effort * 3 * _POINTS)
     healthy = whole.healthy(rows, rng)
-    model.scorers["head"]["threshold"][HINDSIGHT] = _HINDSIGHT_THRESHOLD
     for threshold in (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf):
-        model.scorers["head"]["threshold"][CAUSAL] = threshold
+        model.causal["head"]["threshold"] = threshold
         marked = _marked(model, healthy)
         if marked <= MARKED and _marked(model, [block.disguised() for block in healthy[::2]]) <= 1.5 * MARKED:
             break

@@ -189,7 +189,7 @@ def _untrained(model: Model) -> Model:
     """Any other series that it meets is held or interpolated, and only the plain checks mark it."""
     for network in (model.networks.generator, model.networks.reviser):
         network.head.blend.zero_()
-    model.scorers["head"]["threshold"] = math.inf
+    model.causal["head"]["threshold"] = math.inf
     return model
 
 

@@ -145,7 +145,7 @@ class TwoSidedFit:
         self._store(min(rows, self.validation.rows_for(_CALIBRATION_POINTS)))
 
     def _store(self, rows: int) -> None:
-        """Sets the threshold. A scorer that leaves more error than the point scorers alone is made blank again."""
+        """Sets the threshold. A scorer that leaves more error than the causal scorer alone is made blank again."""
         blocks = self.validation.faulty(rows, self.rng, unflagged=1.0, varied=False, kinds=DETECTED_KINDS)
         scorer, unaudited, outcomes = self.model.two_sided, _outcome(self.repairer, blocks), {}
         self.network.store(self.model)
