@@ -34,7 +34,7 @@ pins:
 	$(BIN)/python -m pip freeze --exclude-editable | grep -Ev '^(nvidia-|cuda-|triton=)' > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tsmend needs Python 3.11 or later: set PYTHON")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("tsmend needs Python 3.15 or later: set PYTHON")'
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip

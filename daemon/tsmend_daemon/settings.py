@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_origin
+from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, create_model, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -18,9 +18,6 @@ from tsmend_daemon.codecs.options import Format, WireOptions
 
 SIGNED = object()
 """Marks a list whose items may begin with a minus sign, so that its flag takes one at a time."""
-
-_Model = TypeVar("_Model", bound=BaseSettings)
-_Options = TypeVar("_Options", WireOptions, RepairOptions)
 
 
 def _seconds(value: Any, info: ValidationInfo) -> float:
@@ -183,11 +180,11 @@ class MessageSettings(ConnectionSettings):
         auth = self.registry_auth.get_secret_value() if self.registry_auth else None
         return self._as(WireOptions, registry_auth=auth)
 
-    def _as(self, options: type[_Options], **changes: Any) -> _Options:
+    def _as[Options: (WireOptions, RepairOptions)](self, options: type[Options], **changes: Any) -> Options:
         return options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(options)} | changes)
 
 
-def _with_mapping(model: type[_Model]) -> type[_Model]:
+def _with_mapping[Model: BaseSettings](model: type[Model]) -> type[Model]:
     """Adds a setting for each part of the mapping that concerns messages."""
     shapes: dict[Any, tuple[Any, Any]] = {tuple: (Words, []), dict: (Pairs, {})}
     fields: dict[str, Any] = {}

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,13 +14,11 @@ from pydantic_settings import EnvSettingsSource
 from tsmend.errors import SettingError
 from tsmend_daemon.settings import ConnectionSettings, ServeSettings
 
-S = TypeVar("S", bound=ConnectionSettings)
-
 _PASSWORDS = [name for name, field in ServeSettings.model_fields.items() if SecretStr in get_args(field.annotation)]
 _KEY_FILES = ["ssl_ca", "ssl_cert", "ssl_key"]
 
 
-def load_settings(model: type[S], flags: Mapping[str, Any], config: Path | None = None) -> S:
+def load_settings[S: ConnectionSettings](model: type[S], flags: Mapping[str, Any], config: Path | None = None) -> S:
     """The settings of one command. Keys and variables that only `serve` uses are passed over by the others."""
     config = config or _variable_path("TSMEND_CONFIG")
     values = {**(_from_file(config) if config else {}), **_from_variables(model), **flags}

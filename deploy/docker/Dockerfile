@@ -1,6 +1,6 @@
 # docker build -f deploy/docker/Dockerfile -t tsmend .
 # For an NVIDIA GPU, add --build-arg DEVICE=gpu. That brings over 4 GB of CUDA libraries.
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 RUN python -m venv /opt/tsmend
 COPY constraints.txt /source/
 ARG DEVICE=cpu
@@ -13,7 +13,7 @@ RUN case "$DEVICE" in \
 COPY . /source
 RUN /opt/tsmend/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[all]'
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/tsmend tsmend
 COPY --from=build /opt/tsmend /opt/tsmend
 # Inside a container, loopback would hide the metrics from Prometheus. Publish the port only where it is wanted.

@@ -8,22 +8,21 @@ import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-Record: TypeAlias = Any
+type Record = Any
 """One element of a structured array. Kernels pass it by reference and reach its fields as attributes."""
-Records: TypeAlias = Any
+type Records = Any
 """A structured array."""
-Floats: TypeAlias = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 NEVER = -(2**62)
 """In place of a time."""
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _COMPILED_IN = re.compile(rb"^@(kernel|hot|entry)$|= record\(|\(IntEnum\)", re.MULTILINE)
 _SOURCES = filter(_COMPILED_IN.search, map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))
@@ -35,31 +34,31 @@ def record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype([(name, *(kind if isinstance(kind, tuple) else (kind,))) for name, kind in fields.items()], True)
 
 
-def kernel(function: _Function, forceinline: bool = False) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function, forceinline: bool = False) -> Function:
     """A function that only other kernels call."""
     compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS)(function)
     template = compiled.get_call_template  # numba would compile it again for each constant that is passed to it
     compiled.get_call_template = lambda args, names: template(tuple(map(numba.types.unliteral, args)), names)
-    return cast(_Function, compiled)
+    return cast(Function, compiled)
 
 
-def hot(function: _Function) -> _Function:
+def hot[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that every reading passes through. Passing its arrays would cost more than its work."""
     return kernel(function, forceinline=True)
 
 
-def shared(function: _Function) -> _Function:
+def shared[Function: Callable[..., Any]](function: Function) -> Function:
     """Arithmetic that kernels call on numbers, and Python on numbers or arrays."""
-    return cast(_Function, numba.extending.register_jitable(_nrt=False, error_model="numpy")(function))
+    return cast(Function, numba.extending.register_jitable(_nrt=False, error_model="numpy")(function))
 
 
-def entry(function: _Function) -> _Function:
+def entry[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls, cached on disk.
 
     numba checks only the entry's own file for changes, so the cache is named after every file that it can reach.
     """
     function.__qualname__ += f"-{_FINGERPRINT}"
-    return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
 
 
 @kernel

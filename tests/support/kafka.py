@@ -65,10 +65,10 @@ def free_port():
 def missing_tools():
     """What Apache Kafka needs that this machine lacks, in words; empty if nothing."""
     if not (shutil.which("java") and shutil.which("mvn")):
-        return "Apache Kafka needs Java 17 and Maven"
+        return "Apache Kafka needs Java 25 and Maven"
     banner = subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
     version = re.search(r'version "(\d+)', banner)
-    return "" if version and int(version[1]) >= 17 else "Apache Kafka needs Java 17 or later"
+    return "" if version and int(version[1]) >= 25 else "Apache Kafka needs Java 25 or later"
 
 
 def classpath():

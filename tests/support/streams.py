@@ -57,7 +57,8 @@ def _samples(sensors, slots, seed, gaps=True, period=PERIOD, gusts=0):
         for ends, chance in ((flagged_until, 0.01), (silent_until, 0.001 * gaps)):
             starts = (rng.random(sensors) < chance) & (slot > 0)
             ends[starts] = slot + np.minimum(rng.pareto(1.1, starts.sum()) + 1, 150)
-        yield list(map(_Sample, values.tolist(), (flagged_until > slot).tolist(), (silent_until <= slot).tolist()))
+        flagged, sent = (flagged_until > slot).tolist(), (silent_until <= slot).tolist()
+        yield list(map(_Sample, values.tolist(), flagged, sent, strict=True))
 
 
 def gusty_history(sensors, slots=2500):
@@ -139,7 +140,7 @@ def flat(slots):
 def _parsed(record):
     try:
         return msgspec.json.decode(record.value)
-    except (TypeError, msgspec.DecodeError):
+    except TypeError, msgspec.DecodeError:
         return record.value
 
 

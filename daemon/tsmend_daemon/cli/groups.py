@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, get_origin
 
 from cyclopts import Group, Parameter
 
@@ -11,13 +11,11 @@ from tsmend.series.rules import Rules, declared
 from tsmend.tables.mapping import given, settings_for
 from tsmend_daemon.settings import RuleSettings
 
-_Flags = TypeVar("_Flags")
-
 Words = Annotated[tuple[str, ...], Parameter(consume_multiple=True, negative=(), show_default=False)]
 Numbers = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, negative=(), show_default=False)]
 
 
-def _with_mapping(flags: type[_Flags]) -> type[_Flags]:
+def _with_mapping[Flags](flags: type[Flags]) -> type[Flags]:
     """Adds a flag for each part of the mapping that concerns files."""
     for name, kind, text in settings_for("files"):
         many = get_origin(kind) in (tuple, dict)

@@ -46,7 +46,7 @@ class _Branch(NamedTuple):
     wrapper: str | None
     kind: str
     schema: dict[str, Any]
-    inner: dict[str, list["_Branch"]]  # a record's fields; under "", the items of an array or a map
+    inner: dict[str, list[_Branch]]  # a record's fields; under "", the items of an array or a map
 
 
 class AvroWriter:

@@ -51,7 +51,7 @@ def changes_of(points: Points, singly: bool) -> list[Change]:
         return []
     raws, values, lows, highs = _plain(np.stack((points.raw, points.value, points.low, points.high)))
     reasons, methods = _REASONS[points.reason].tolist(), _METHODS[points.method].tolist()
-    repairs = map(Repair, raws, reasons, methods, lows, highs, _peers(points))
+    repairs = map(Repair, raws, reasons, methods, lows, highs, _peers(points), strict=False)
     places = zip(points.reading.tolist(), points.sensor, points.time.tolist(), strict=True)
     spellings = [AS_NUMBER] * len(points) if points.spelling is None else points.spelling.tolist()
     changes: list[Change] = []

@@ -52,7 +52,7 @@ class Clock:
                 return _read_iso(stamps, spelling)
             if spelling:
                 return _read_epochs(stamps, spelling)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             pass  # not all are spelt as the first
         return parse_times(stamps, self._mapping, None if self._mapping.timezone == "UTC" else near())
 
@@ -62,7 +62,7 @@ class Clock:
         unusual: defaultdict[Hashable, list[int]] = defaultdict(list)
         spellings = list(map(self._quick, examples))
         aheads = (spelling.ahead if isinstance(spelling, _Iso) else 0 for spelling in spellings)
-        clocks = np.array(list(map(add, times, aheads)), "datetime64[us]").astype("S26").tolist()
+        clocks = np.array(list(map(add, times, aheads, strict=True)), "datetime64[us]").astype("S26").tolist()
         for time, example, spelling, clock in zip(times, examples, spellings, clocks, strict=True):
             if isinstance(spelling, _Iso):
                 spelt.append(_spell_iso(clock.decode(), time, spelling))

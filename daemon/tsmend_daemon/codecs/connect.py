@@ -139,7 +139,7 @@ def _scale(schema: Document) -> int | None:
         return None
     try:
         scale = int(schema["parameters"]["scale"])
-    except (LookupError, TypeError, ValueError, OverflowError):
+    except LookupError, TypeError, ValueError, OverflowError:
         return None
     return scale if abs(scale) <= _LARGEST_SCALE else None
 
@@ -155,7 +155,7 @@ def _number(cell: Any, schema: Document) -> Any:
     try:
         unscaled = b64decode(text or "?", validate=True)
         return float(f"{int.from_bytes(unscaled, signed=True)}e{-int(str(scale))}")
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return math.nan
 
 

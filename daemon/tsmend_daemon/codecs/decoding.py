@@ -40,7 +40,8 @@ class BatchDecoder:
         self._namer = sensors
         self._records, self._syntax, self._clock, self._layout = records, syntax, clock, syntax.layout
         texts = syntax.texts(records)
-        self._positions, self._parts = np.arange(len(texts)), None
+        self._positions = np.arange(len(texts))
+        self._parts: NDArray[np.int64] | None = None
         self._owners = records  # each row's record
         if syntax.separator:
             texts = self._split(texts, syntax.separator)
@@ -161,7 +162,7 @@ class BatchDecoder:
         codes = self._syntax.as_numbers(codes, field, self._texts)
         try:
             return grade_numbers(np.fromiter(codes, np.float64, len(codes)), self._layout.mapping)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             return grade([str(code) if isinstance(code, list | dict) else code for code in codes], self._layout.mapping)
 
     def _sensors(self, ours: Mask) -> tuple[list[Any], list[str]]:

@@ -50,7 +50,7 @@ class Json(Syntax):
             _check_depth(text)
         try:
             return _values(text)
-        except (msgspec.MsgspecError, UnicodeError):
+        except msgspec.MsgspecError, UnicodeError:
             return _leniently(text)
 
     def open(self, text: bytes) -> Document:

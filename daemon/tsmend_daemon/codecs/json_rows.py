@@ -39,7 +39,7 @@ class RowReader:
         while len(rows) < len(texts):
             try:
                 rows.extend(map(self._decode, pending))  # keeps the rows before an error, and goes on after it
-            except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            except msgspec.MsgspecError, UnicodeError, RecursionError:
                 skipped.append(len(rows))
                 rows.append(self._blank)
         return rows, skipped

@@ -41,7 +41,7 @@ class Rule:
         self._by_type: dict[str, list[Rule]] = {}
 
     @classmethod
-    def root(cls, schema: Any, references: dict[str, Any]) -> "Rule":
+    def root(cls, schema: Any, references: dict[str, Any]) -> Rule:
         resource = Resource.from_contents(schema, DRAFT7)
         registry: Registry[Any] = Registry().with_resources(
             (uri, Resource.from_contents(other, DRAFT7))
@@ -67,7 +67,7 @@ class Rule:
         except Unresolvable:
             return True
 
-    def applying(self, example: Any) -> list["Rule"]:
+    def applying(self, example: Any) -> list[Rule]:
         """This rule and all that it brings in, with each choice made as the example makes it."""
         kind = _TYPES[type(example)]
         if self.is_simple and kind in self._by_type:
@@ -76,32 +76,32 @@ class Rule:
         rules = self._by_type[kind] = [self, *(rule for each in brought for rule in each.applying(example))]
         return rules
 
-    def child(self, name: str) -> "Rule | None":
+    def child(self, name: str) -> Rule | None:
         return self._properties.get(name) or self._other_properties
 
     @cached_property
-    def _other_properties(self) -> "Rule | None":
+    def _other_properties(self) -> Rule | None:
         is_known = "additionalProperties" in self.schema and "patternProperties" not in self.schema
         return self._rule(self.schema["additionalProperties"]) if is_known else None
 
     @cached_property
-    def _parts(self) -> list["Rule"]:
+    def _parts(self) -> list[Rule]:
         parts = list(map(self._rule, self.schema.get("allOf", ())))
         try:
             found = self._resolver.lookup(self.schema["$ref"])
-        except (KeyError, Unresolvable):
+        except KeyError, Unresolvable:
             return parts
         return [*parts, Rule(found.contents, self._validator, found.resolver, self.is_simple)]
 
     @cached_property
-    def _choices(self) -> list[list["Rule"]]:
+    def _choices(self) -> list[list[Rule]]:
         return [list(map(self._rule, self.schema[key])) for key in _CHOICES if key in self.schema]
 
     @cached_property
-    def _condition(self) -> list["Rule"]:
+    def _condition(self) -> list[Rule]:
         return [self._rule(self.schema.get(key)) for key in ("if", "then", "else")]
 
-    def _chosen(self, example: Any, kind: str) -> Iterator["Rule"]:
+    def _chosen(self, example: Any, kind: str) -> Iterator[Rule]:
         for choice in self._choices:
             fitting = [each for each in choice if kind in each.types]
             yield from fitting if len(fitting) < 2 else [next((r for r in fitting if r.accepts(example)), fitting[0])]
@@ -109,7 +109,7 @@ class Rule:
             test, then, otherwise = self._condition
             yield then if test.accepts(example) else otherwise
 
-    def _rule(self, schema: Any) -> "Rule":
+    def _rule(self, schema: Any) -> Rule:
         has_id = isinstance(schema, dict) and "$id" in schema
         resolver = self._resolver.in_subresource(DRAFT7.create_resource(schema)) if has_id else self._resolver
         return Rule(schema, self._validator, resolver, self.is_simple)

@@ -1,15 +1,11 @@
 """Answers kept for the texts that messages repeat."""
 
 from collections.abc import Callable
-from typing import TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _MOST_CHARS = 1 << 23
 
 
-class Memo(dict[K, V]):
+class Memo[K, V](dict[K, V]):
     """Bounded by the size of its keys, which `lru_cache` is not: one key may be as long as a message."""
 
     def __init__(self, compute: Callable[[K], V]) -> None:

@@ -120,5 +120,5 @@ def _error_code(error: HTTPError) -> int | None:
     try:
         with error:
             return msgspec.json.decode(error.read(_MAX_ANSWER_BYTES), type=_Refusal).error_code
-    except (OSError, HTTPException, msgspec.MsgspecError):
+    except OSError, HTTPException, msgspec.MsgspecError:
         return None

@@ -20,7 +20,7 @@ def plain_numbers(column: list[Any]) -> Numbers | None:
     """None unless every cell is a number or a boolean."""
     try:
         return np.frombuffer(struct.pack(f"{len(column)}d", *column))
-    except (struct.error, OverflowError):
+    except struct.error, OverflowError:
         return None
 
 
@@ -28,14 +28,14 @@ def any_numbers(column: list[Any]) -> Numbers:
     """Text may spell a number. Null, and anything else that is no number, is NaN."""
     try:
         return np.fromiter(column, np.float64, len(column))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         return np.fromiter([cell if type(cell) is float else number_of(cell) for cell in column], np.float64)
 
 
 def number_of(cell: Any) -> float:
     try:
         return float(cell)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         return math.nan
 
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
@@ -25,8 +25,6 @@ _WATCH_EVERY = 2
 _HEAD_START = 0.5  # seconds that one broker has to answer, before the next is asked as well
 _SPREADING = 1  # seconds in which news of a topic reaches every broker
 _PAUSES = (0.004, 0.25)  # the first and the longest between two attempts
-
-T = TypeVar("T")
 
 
 class Role(IntEnum):
@@ -154,7 +152,7 @@ class Client:
             with suppress(BrokerError):
                 await self.refresh()
 
-    async def retrying(self, attempt: Callable[[], Awaitable[T]], *, idempotent: bool = True) -> T:
+    async def retrying[T](self, attempt: Callable[[], Awaitable[T]], *, idempotent: bool = True) -> T:
         """Tries for up to `timeout`, and then raises the last cause.
 
         A request that got no answer may still arrive, even after its successors. It is sent again only if idempotent.

@@ -60,7 +60,7 @@ class Pool:
             async with deadline:
                 self._in_flight[deadline] = broker, began
                 return await self._exchange(broker, request)
-        except (errors.IncompatibleBrokerVersion, NotImplementedError):
+        except errors.IncompatibleBrokerVersion, NotImplementedError:
             raise Unsupported(f"{broker} does not offer Kafka's {type(request).__name__}") from None
         except (OSError, errors.KafkaError) as error:
             self._close_idle(broker)

@@ -121,7 +121,7 @@ class Fetcher:
         for partition, feed in led.items():
             try:
                 layout.leader(self._topic, partition)
-            except (Unreachable, Refused):
+            except Unreachable, Refused:
                 continue
             except TsmendError as error:
                 feed.fail(error)

@@ -20,11 +20,11 @@ class Metadata(msgspec.Struct, frozen=True):
     topic_id: str | None = None  # None from tsmend 0.1, and before Kafka 2.8
 
     @classmethod
-    def first(cls, replay: int, partitions: int) -> "Metadata":
+    def first(cls, replay: int, partitions: int) -> Metadata:
         return cls(1, secrets.token_hex(8), replay, partitions)
 
     @classmethod
-    def decode(cls, text: str) -> "Metadata | None":
+    def decode(cls, text: str) -> Metadata | None:
         try:
             return msgspec.json.decode(text, type=cls)
         except msgspec.DecodeError:

@@ -141,7 +141,7 @@ class Ledger:
             np.flatnonzero(self._monitor.events["cause"] == SILENT),
             partial(moves.has_left, self._partition),
         )
-        left = map(has_left, self._names(rows), (self._monitor.heard[rows] / SECOND).tolist())
+        left = map(has_left, self._names(rows), (self._monitor.heard[rows] / SECOND).tolist(), strict=True)
         self._monitor.excuse(rows[np.fromiter(left, np.bool_)])
         self._retire([name for name, one in self._strays.items() if has_left(name, one.heard.timestamp())])
 
@@ -237,9 +237,8 @@ def _profiles(found: Records) -> Iterable[Profile]:
     kinds, rhythms = map(KINDS.__getitem__, found["kind"].tolist()), map(RHYTHMS.__getitem__, found["rhythm"].tolist())
     period = _numbers(found["period"] / SECOND, found["period"] > 0)
     step, spread, low, high = (_numbers(found[name]) for name in ("step", "spread", "low", "high"))
-    return map(
-        Profile, kinds, rhythms, period, step, spread, _numbers(found["decimals"], found["decimals"] >= 0), low, high
-    )
+    decimals = _numbers(found["decimals"], found["decimals"] >= 0)
+    return map(Profile, kinds, rhythms, period, step, spread, decimals, low, high, strict=True)
 
 
 def _place(word: str, words: Sequence[str]) -> int:

@@ -4,19 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from tsmend_daemon.codecs.registry import RegistryDown
 
 _PAUSES = (0.01, 0.25)  # the first and the longest
 _USUAL = 1  # seconds for which a wait is not worth a word
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 
-async def with_schemas(attempt: Callable[[], Awaitable[T]], delayed: Callable[[], None] = lambda: None) -> T:
+async def with_schemas[T](attempt: Callable[[], Awaitable[T]], delayed: Callable[[], None] = lambda: None) -> T:
     """Repeats the attempt until it has the schemas that it needs. `delayed` hears of a long wait."""
     began, pause, said = time.monotonic(), _PAUSES[0], None
     while True:

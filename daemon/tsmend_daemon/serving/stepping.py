@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -37,7 +37,6 @@ from tsmend_daemon.serving.rounds import PATIENCE, Offer, cut
 _STEP_RECORDS = 1 << 16
 _ROUND_RECORDS = 1 << 19  # a larger round goes in several steps, which are not in step with each other
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +123,7 @@ class Stepper:
         """Whether repairs may read peers on other partitions."""
         return bool(self.loaded.engine.tick) and self.partitions > 1
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def fresh(self, offset: int, lineage: str) -> Progress:
@@ -233,7 +232,7 @@ class Stepper:
     def _repair(self, loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> None:
         began, corrections = time.perf_counter(), [self._correct(loaded, job, decoded) for job, decoded in jobs]
         parts = [(job.progress.state, each.readings) for (job, _), each in zip(jobs, corrections, strict=True)]
-        results = list(map(Correction.label, corrections, loaded.engine.step(parts)))
+        results = list(map(Correction.label, corrections, loaded.engine.step(parts), strict=True))
         self._metrics.inference.observe(time.perf_counter() - began)
         for (job, decoded), result in zip(jobs, results, strict=True):
             encoded = loaded.codec.encode(decoded, result)

@@ -99,6 +99,6 @@ class Latest:
                     raise InputError(f"a series' record has format {version}; this tsmend reads up to {VERSION}")
                 else:
                     self.unreadable += 1
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
                 self.unreadable += 1
         return found

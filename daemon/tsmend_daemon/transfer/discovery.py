@@ -81,5 +81,5 @@ def _leaves(document: Document, above: Path) -> Iterator[tuple[Path, bool]]:
 def _is_number(value: Any) -> bool:
     try:
         return not isinstance(value, bool | bytes) and math.isfinite(float(value))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         return False

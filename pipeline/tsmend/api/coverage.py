@@ -23,7 +23,7 @@ def series_in(batch: TableChunk, parser: Parser) -> Iterator[tuple[str, int]]:
         yield from valued.select("sensor", channel).unique().collect().iter_rows()
 
 
-def describe_unknown(series: set[tuple[str, int]], model: "Model", parser: Parser) -> Iterator[str]:
+def describe_unknown(series: set[tuple[str, int]], model: Model, parser: Parser) -> Iterator[str]:
     trained, channels = model.profiles["scale"]["source"] == TRAINED, parser.channels
     unknown = sorted(
         "/".join(filter(None, (sensor, channels[c])))

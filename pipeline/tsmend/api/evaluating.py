@@ -74,7 +74,7 @@ class Outcome:
 
 def evaluate(
     history: Source,
-    model: "Model | PathLike | None" = None,
+    model: Model | PathLike | None = None,
     *,
     out: PathLike | None = None,
     json: PathLike | None = None,
@@ -128,7 +128,7 @@ class Evaluating:
     detect: Detect
 
     def run(
-        self, source: Source, model: "Model | PathLike | None", out: PathLike | None, json: PathLike | None, say: Say
+        self, source: Source, model: Model | PathLike | None, out: PathLike | None, json: PathLike | None, say: Say
     ) -> Outcome:
         """Whatever can be refused is refused before any training."""
         files = files_of(source) if is_paths(source) else []
@@ -150,7 +150,7 @@ class Evaluating:
             outcome.save(out, json)
         return outcome
 
-    def _plan(self, trained: "Model | None") -> experiment.Plan:
+    def _plan(self, trained: Model | None) -> experiment.Plan:
         options = self.options
         if options.validation != TrainOptions().validation:
             raise SettingError("evaluate always splits 60/20/20, so it takes no --validation")

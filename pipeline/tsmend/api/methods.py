@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ByModel:
-    model: "Model"
+    model: Model
     options: RepairOptions
     rules: Rules
     truths_stand_alone: bool = True
@@ -57,7 +57,7 @@ class ByModel:
 
 @dataclass(frozen=True)
 class Classically:
-    method: "Classical"
+    method: Classical
     rules: Rules
     settings: dict[str, Any]
     model: None = None
@@ -89,8 +89,8 @@ Way = ByModel | Classically
 
 
 def way_of(
-    model: "Model | PathLike | None",
-    method: "Classical | None",
+    model: Model | PathLike | None,
+    method: Classical | None,
     live: bool,
     rules: Rules,
     settings: dict[str, Any],

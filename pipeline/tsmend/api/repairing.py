@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def repair(
     data: Source,
-    model: "Model | PathLike | None" = None,
+    model: Model | PathLike | None = None,
     *,
     out: PathLike | None = None,
     events: PathLike | None = None,
@@ -28,7 +28,7 @@ def repair(
     reviewed: Source | None = None,
     references: Source | None = None,
     live: bool = False,
-    method: "Classical | None" = None,
+    method: Classical | None = None,
     period: Duration | None = None,
     rules: GivenRules = None,
     **settings: Any,
@@ -73,11 +73,11 @@ def repair(
 
 def job_of(
     data: Source,
-    model: "Model | PathLike | None",
+    model: Model | PathLike | None,
     reviewed: Source | None = None,
     references: Source | None = None,
     live: bool = False,
-    method: "Classical | None" = None,
+    method: Classical | None = None,
     period: Duration | None = None,
     rules: GivenRules = None,
     **settings: Any,

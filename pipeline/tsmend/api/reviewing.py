@@ -38,7 +38,7 @@ class Review:
         sensor: str | None = None,
         start: str | datetime | None = None,
         end: str | datetime | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """One series with its faults and repairs, and the peers that those leaned on. One sensor needs no name."""
         from tsmend.report.figure import named_figure
 
@@ -68,7 +68,7 @@ class Review:
         return time
 
 
-def review(data: Source, model: "Model | PathLike | None" = None, **settings: Any) -> Review:
+def review(data: Source, model: Model | PathLike | None = None, **settings: Any) -> Review:
     """Repairs a table as `repair` does, and keeps its events and every point, for plots and the report.
 
     `settings` are those of `repair`, but for `out`, `events` and `report`.

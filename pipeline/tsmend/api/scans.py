@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Scans:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine, self._state, self._second = engine, engine.new_state(), False
 
     def __call__(self, readings: Readings) -> Result:

@@ -46,7 +46,7 @@ class Repairer:
 
     def __init__(
         self,
-        model: "Model | PathLike",
+        model: Model | PathLike,
         *,
         period: Duration | None = None,
         rules: GivenRules = None,
@@ -111,7 +111,7 @@ class Repairer:
     def _named(self, revisions: pl.DataFrame) -> pl.DataFrame:
         channels = dict(enumerate([*self.model.channels, *self._new_labels]))
         names = {"channel": channels, "reason": REASON_NAMES, "method": METHOD_NAMES}
-        return revisions.with_columns(map(named, names, names.values())).cast(_REVISED)
+        return revisions.with_columns(map(named, names, names.values(), strict=True)).cast(_REVISED)
 
     @staticmethod
     def _as_given(readings: Source, frame: pl.DataFrame) -> Any:

@@ -36,7 +36,7 @@ def train(
     rules: GivenRules = None,
     verbose: bool = False,
     **settings: Any,
-) -> "Model":
+) -> Model:
     """Trains a model.
 
     Parameters
@@ -66,7 +66,7 @@ class Training:
     overrides: Overrides
     rules: Rules
 
-    def run(self, source: Source, out: Path | None, say: Say, progress: Progress) -> "Model":
+    def run(self, source: Source, out: Path | None, say: Say, progress: Progress) -> Model:
         """Beside `out` go a checkpoint while training lasts, and then the loss curves."""
         if out is not None:
             check_place(out, files_of(source) if is_paths(source) else ())
@@ -140,7 +140,7 @@ def _table(rows: list[dict[str, str | float]]) -> Iterator[str]:
     names = list(dict.fromkeys(name for row in rows for name in row))
     cells = [names, *([_cell(row.get(name, "")) for name in names] for row in rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+    return ("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in cells)
 
 
 def _cell(value: str | float) -> str:

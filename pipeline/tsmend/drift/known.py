@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tsmend.model import Model
 
 
-def rules_by_series(references: References, rules: Rules, model: "Model | None") -> dict[Series, Rule]:
+def rules_by_series(references: References, rules: Rules, model: Model | None) -> dict[Series, Rule]:
     """Each one's rule, with the no-data codes and the angles that the model found. `rules` win over the model's."""
     found = {}
     for series, (first, *_) in references.items():
@@ -27,7 +27,7 @@ def rules_by_series(references: References, rules: Rules, model: "Model | None")
     return found
 
 
-def _with_profile(rule: Rule, model: "Model", sensor: str, channel: str) -> Rule:
+def _with_profile(rule: Rule, model: Model, sensor: str, channel: str) -> Rule:
     profile = model.profiles[model.trained_sensors.get(sensor, -1), model.channels.index(channel)]
     low, high = rule.bounds
     learnt = [float(str(code)) for code in profile["scale"]["codes"] if np.isfinite(code)]

@@ -48,7 +48,7 @@ class Given:
     channels: Sequence[str]
 
     @classmethod
-    def read(cls, source: Source | None, model: "Model", rules: Rules, mapping: TableMapping, is_long: bool) -> Self:
+    def read(cls, source: Source | None, model: Model, rules: Rules, mapping: TableMapping, is_long: bool) -> Self:
         references = {} if source is None else read_references(source, mapping, model.channels, is_long)
         return cls(references, rules_by_series(references, rules, model), model.channels)
 

@@ -84,7 +84,7 @@ class Offsets:
             moved[chosen] = move(values[chosen], offsets[chosen], rule)
         return moved
 
-    def correct(self, readings: Readings) -> "Correction":
+    def correct(self, readings: Readings) -> Correction:
         if not self.index.numbers:
             return Correction(self, readings, readings)
         series = self.index.of_readings(readings)

@@ -84,7 +84,7 @@ class Outlook(NamedTuple):
     end: Tensor  # empty in a live row
 
     @classmethod
-    def of(cls, columns: Tensor, raw_values: bool) -> "Outlook":
+    def of(cls, columns: Tensor, raw_values: bool) -> Outlook:
         found = cls(*columns.split([*OUTLOOK_PARTS, columns.shape[1] - table.OUTLOOK], 1))
         if raw_values:
             return found

@@ -24,7 +24,7 @@ ZONE = record(shifts="i8", times=("i8", _MAX_SHIFTS), offsets=("i8", _MAX_SHIFTS
 def zone_named(name: str) -> Record:
     try:
         rules = ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise SettingError(f"unknown time zone {name!r}: use a name such as Europe/Berlin") from None
 
     def offset(second: int) -> int:

@@ -82,7 +82,7 @@ class Mapping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
     def __post_init__(self) -> None:
         try:
             ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise SettingError(f"--timezone {self.timezone!r} is not a zone name such as Europe/Berlin") from None
         try:
             codecs.lookup(self.encoding)

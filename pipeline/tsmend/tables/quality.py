@@ -105,5 +105,5 @@ def _number(code: str) -> float | None:
     word = code.casefold()
     try:
         return float.fromhex(word) if word.startswith("0x") else float({"true": 1, "false": 0}.get(word, word))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

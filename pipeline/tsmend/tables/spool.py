@@ -40,7 +40,7 @@ class Spool:
     def scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self._parts, glob=False)
 
-    def fill(self, query: str, **tables: "Spool") -> None:
+    def fill(self, query: str, **tables: Spool) -> None:
         """Adds the result of an SQL query on other spools. Sorts and joins spill to disk."""
         import duckdb
 

@@ -63,7 +63,7 @@ class Block:
         spread: NDArray[np.float64] = self.profiles["scale"]["unit"]
         return spread
 
-    def disguised(self, disguise: str = _STRANGER) -> "Block":
+    def disguised(self, disguise: str = _STRANGER) -> Block:
         """By default, the same readings from a sensor that the model was not trained on."""
         names = [disguise + name for name in self.readings.sensors[:1]] * len(self.readings)
         return replace(self, readings=replace(self.readings, sensors=names))

@@ -59,7 +59,7 @@ def resume(path: Path, learner: Learner, best: torch.nn.Module, key: str) -> Pro
         with safe_open(path, "pt") as file:
             metadata, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         progress = msgspec.json.decode(metadata.get("progress", ""), type=Progress)
-    except (OSError, SafetensorError, msgspec.MsgspecError):
+    except OSError, SafetensorError, msgspec.MsgspecError:
         return None
     if metadata.get("version") != VERSION or progress.key != key:
         return None

@@ -33,7 +33,7 @@ class Panel:
     steps: Rows  # slots since the row before; 0 on a group's first
 
     def groups(self) -> Iterator[slice]:
-        return map(slice, self.bounds[:-1].tolist(), self.bounds[1:].tolist())
+        return map(slice, self.bounds[:-1].tolist(), self.bounds[1:].tolist(), strict=True)
 
     def group_of_rows(self) -> Rows:
         return np.repeat(np.arange(len(self.names)), np.diff(self.bounds))

@@ -14,7 +14,7 @@ class Rhythm(NamedTuple):
     mode: int
     period: int  # the usual interval whatever the mode, or 0 if there is none
 
-    def is_like(self, other: "Rhythm") -> bool:
+    def is_like(self, other: Rhythm) -> bool:
         return self.mode == other.mode and (
             self.mode != PERIODIC or abs(self.period - other.period) <= self.period / 50
         )

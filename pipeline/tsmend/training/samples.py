@@ -36,7 +36,7 @@ class Targets(NamedTuple):
     level: Tensor  # the truth, in standard deviations from the series' mean
     records: Tensor  # the bytes of the scan's own points
 
-    def take(self, chosen: NDArray[np.int64], device: torch.device) -> "Targets":
+    def take(self, chosen: NDArray[np.int64], device: torch.device) -> Targets:
         index = torch.from_numpy(chosen)
         return Targets(*(column.index_select(0, index).to(device) for column in self))
 

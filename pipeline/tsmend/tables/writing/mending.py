@@ -137,7 +137,7 @@ class Mender:
             spread(repairs.select(named("method", METHOD_NAMES)).to_series(), places),
         )
         mended = cells.clone().scatter(places, written(repairs["value"], cells.dtype))
-        return [mended, *map(pl.Series.alias, added, self._added(cells.name))]
+        return [mended, *map(pl.Series.alias, added, self._added(cells.name), strict=True)]
 
     def _added(self, field: str) -> list[str]:
         """The new columns' names. One that the table has already gets an underscore more."""
