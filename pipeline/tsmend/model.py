@@ -19,8 +19,8 @@ from tsmend.repairers.networks import Networks, Sizes
 from tsmend.schema import ADAPTER, CAUSAL_SCORER, SHAPE_BINS, TWO_SIDED_SCORER, Schema, make_layout
 from tsmend.series.profile import NO_PEERING, NO_SHAPE, PROFILE, blank_profiles
 from tsmend.series.rules import Rules
+from tsmend.windows.dynamics import MAX_SIBLINGS
 from tsmend.windows.long_ring import cells_needed
-from tsmend.windows.rings import MAX_SIBLINGS
 from tsmend.windows.run_memory import MAX_PEERS
 
 
@@ -34,6 +34,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     mapping: dict[str, Any]
     sizes: Sizes
     peered: int = 0  # series that have peers or are one
+    base_id: str = ""  # if it is the base model, put to some channels
+    origin: dict[str, str] = {}  # of the base model: the command, the seed and the commit that made it
     former_id: str = ""  # its id in the format that it was migrated from
 
 
@@ -73,6 +75,11 @@ class Model:
         return self.settings.channels
 
     @property
+    def is_trained(self) -> bool:
+        """On the user's own series."""
+        return not self.settings.base_id
+
+    @property
     def period(self) -> int:
         """That of most of its series."""
         return self.settings.periods[0]
@@ -91,7 +98,7 @@ class Model:
 
     @property
     def schema(self) -> Schema:
-        layout = make_layout(self.settings.segments, self.settings.sizes.siblings, self.timezone)
+        layout = make_layout(self.settings.segments, self.settings.sizes.siblings, self.timezone, not self.is_trained)
         return Schema(layout, self.adapters, self.shapes, self.causal[0], self.two_sided[0])
 
     @cached_property
@@ -122,6 +129,9 @@ class Model:
 
     @property
     def id(self) -> str:
+        """The base model has one id whatever its channels, so a state loses nothing when another channel appears."""
+        if not self.is_trained:
+            return self.settings.base_id
         digest = hashlib.sha256(msgspec.json.encode(self.settings))
         for _, tensor in sorted(self._tensors().items()):
             digest.update(tensor.tobytes())

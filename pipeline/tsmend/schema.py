@@ -10,7 +10,7 @@ from tsmend.features.table import (
     MAX_CANDIDATES,
     MAX_DETECTOR,
     MAX_SEQUENCE,
-    PEER_CANDIDATES,
+    OUTLOOK_CANDIDATES,
     candidate_width,
     context_width,
 )
@@ -31,6 +31,7 @@ SCORER_WIDTH, SCORER_WAIST, SEQUENCE_WIDTH, SEQUENCE_STATE = 48, 16, 32, 24
 
 LAYOUT = record(
     siblings="i8",
+    untrained="?",  # the base model: each series chooses its own siblings
     context="i8",  # the widths of a live row's two parts
     candidates="i8",
     segments="i8",
@@ -41,7 +42,10 @@ LAYOUT = record(
 
 ADAPTER = record(
     regression=("f4", (BANDS, MAX_CANDIDATES)),  # the detector's linear model
-    expectation=("f4", (BANDS, MAX_CANDIDATES + PEER_CANDIDATES)),  # the linear model that errors are tracked against
+    expectation=(
+        "f4",
+        (BANDS, MAX_CANDIDATES + OUTLOOK_CANDIDATES),
+    ),  # errors are tracked against this one
     reach="f8",  # the longest run that the networks have learnt from, in slots
     lag_weights=("f4", (WEEK_BINS, MAX_SEGMENTS)),  # how far each segment can be trusted at each time of the week
     counts="f8",  # 1 if its family are counters; under any other adapter the networks do not repair a counter
@@ -81,7 +85,7 @@ class Schema(NamedTuple):
     two_sided: Record
 
 
-def make_layout(segments: tuple[int, int, int], siblings: int, timezone: str) -> Record:
+def make_layout(segments: tuple[int, int, int], siblings: int, timezone: str, untrained: bool = False) -> Record:
     """`segments` counts the hourly, daily and weekly ones."""
     if sum(segments) > MAX_SEGMENTS:
         raise SettingError(f"a window can have at most {MAX_SEGMENTS} hour, day and week segments in all")
@@ -93,7 +97,7 @@ def make_layout(segments: tuple[int, int, int], siblings: int, timezone: str) ->
         candidate_width(siblings),
     )
     layout["segments"], layout["longest_lag"], layout["lags"][: len(lags)] = len(lags), lags.max(initial=0), lags
-    layout["zone"] = zone_named(timezone)
+    layout["zone"], layout["untrained"] = zone_named(timezone), untrained
     return layout
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tests.support.tags import merged, profiled, tag
-from tsmend.features.table import END_CANDIDATES, FIRST_LINEAR, PEER_CANDIDATES, PeerCandidate
+from tsmend.features.table import END_CANDIDATES, FIRST_LINEAR, OUTLOOK_CANDIDATES, OutlookCandidate
 
 PERIODS = {"east": 300, "west": 300, "north": 300, "fast": 60, "slow": 900, "alone": 300}
 GAINS = {"east": 1, "west": -2, "north": 0.5, "fast": 3, "slow": 1, "alone": 1}
@@ -39,10 +39,10 @@ def by_peers(reach=600):
     """Its repair is the peers' guess, less their mean miss in the last days. A final one is drawn to the end."""
     model = profiled(stream(weather(4000, 0)))
     model = replace(model, networks=deepcopy(model.networks), adapters=model.adapters.copy())
-    used = [PeerCandidate.BY_LEVELS, PeerCandidate.TO_RECENT, PeerCandidate.TO_HOURS, PeerCandidate.TO_DAYS]
+    used = [OutlookCandidate.BY_LEVELS, OutlookCandidate.TO_RECENT, OutlookCandidate.TO_HOURS, OutlookCandidate.TO_DAYS]
     for network, after in ((model.networks.generator, 0), (model.networks.reviser, END_CANDIDATES)):
         network.head.blend[:] = torch.tensor([0.0, 1.0])
-        network.head.regression.zero_()[:, :, np.array(used) - PEER_CANDIDATES - after] = 1
+        network.head.regression.zero_()[:, :, np.array(used) - OUTLOOK_CANDIDATES - after] = 1
     linear = model.networks.generator.head.regression
     model.adapters["expectation"][:, :, FIRST_LINEAR : FIRST_LINEAR + linear.shape[2]] = linear
     model.adapters["reach"] = reach

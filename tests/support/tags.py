@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from tests.support.engine import run, small_model
 from tests.support.models import CHANNELS, START
-from tsmend.features.table import EndCandidate, PeerCandidate
+from tsmend.features.table import EndCandidate, OutlookCandidate
 from tsmend.options import TrainOptions
 from tsmend.readings import SECOND, Mark, Readings, marks_of
 from tsmend.training.preparation import prepare
@@ -57,10 +57,10 @@ def leaning_on_peers(history):
     """As `profiled`, but half of each repair is what the peers say. The frozen networks know nothing of them."""
     model = profiled(history)
     model = replace(model, networks=deepcopy(model.networks), adapters=model.adapters.copy())
-    model.adapters["expectation"][..., model.settings.sizes.candidates + PeerCandidate.BY_CHANGES] = 1
+    model.adapters["expectation"][..., model.settings.sizes.candidates + OutlookCandidate.BY_CHANGES] = 1
     for head, after in ((model.networks.generator.head, 0), (model.networks.reviser.head, len(EndCandidate))):
         head.blend[:], head.regression[:] = 0.5, 0
-        head.regression[..., PeerCandidate.BY_CHANGES - len(PeerCandidate) - after] = 1
+        head.regression[..., OutlookCandidate.BY_CHANGES - len(OutlookCandidate) - after] = 1
     return model
 
 

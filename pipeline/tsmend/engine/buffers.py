@@ -13,6 +13,7 @@ from tsmend.detect.scorers import LAYERS
 from tsmend.features.anchor import ANCHOR_CONTEXT
 from tsmend.features.final import RUN_END
 from tsmend.features.outlook import OUTLOOK_SCRATCH
+from tsmend.features.study import STUDY_SCRATCH
 from tsmend.features.table import MAX_DETECTOR, MAX_FINAL, MAX_LIVE, MAX_SEQUENCE, OWN_SEQUENCE
 from tsmend.kernels import NEVER, Floats, Record, Records, kernel, record
 from tsmend.peers.guess import NAMED_PEERS
@@ -81,6 +82,7 @@ ROWS = record(
     anchor=ANCHOR_CONTEXT,
     end=RUN_END,
     outlook=OUTLOOK_SCRATCH,
+    study=STUDY_SCRATCH,
     row=("f4", MAX_FINAL),
     real=("u1", RING),
     layers=LAYERS,

@@ -80,6 +80,7 @@ def _take_over(state: State, catalog: Catalog, channels: Sequence[str], model_id
     if model_id != catalog.model_id:
         _renew_profiles(state, rows, catalog.profiles(state.keys_of(sensors), columns), learnt=bool(model_id))
         state.series["run"]["errors"] = state.series["run"]["misses"] = 0  # they were against the old model's guesses
+        state.series["calibration"] = state.series["dynamics"]["siblings"] = 0
         old, state.long = state.long, np.zeros((len(state.long), model.cells), np.float32)
         fit_rings(catalog.schema.layout, state.series, old, state.long)
     if weights_id not in (catalog.model_id, model.settings.former_id):  # it starts each open run again from the rings

@@ -14,10 +14,11 @@ from tsmend.engine.runs import repair_live, suits_networks
 from tsmend.engine.verdicts import FOLLOWED, judge
 from tsmend.features.outlook import start_memory
 from tsmend.features.raw import JUMP
+from tsmend.features.study import study
 from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.peers.reading import announce
 from tsmend.readings import Mark
-from tsmend.repairers.points import FILL, REPAIR, SHADOW
+from tsmend.repairers.points import END_SHADOW, FILL, REPAIR, SHADOW
 from tsmend.repairs import Method, Reason
 from tsmend.series.learning import learn_good, learn_trusted
 from tsmend.series.limits import note_limits
@@ -41,6 +42,7 @@ from tsmend.windows.rings import (
 )
 
 _SHADOW_STRIDE = 7919  # a prime, so that the series take turns
+_SINGLES = 4
 
 
 @hot
@@ -128,6 +130,7 @@ def act_on_point(scan: Scan, series: Record, incoming: Record) -> None:
 def _trust(scan: Scan, series: Record, incoming: Record) -> None:
     every, raw = scan.config.shadow_every, incoming.value
     if series.open:
+        _shadow_end(scan, series, incoming)
         close(scan, series)
     elif every and (series.slot + _SHADOW_STRIDE * series.row) % every == 0 and suits_networks(scan, series):
         repair_live(scan, series, series.slot, SHADOW)
@@ -137,6 +140,14 @@ def _trust(scan: Scan, series: Record, incoming: Record) -> None:
             publish_reference(scan, series, incoming)
     _anchor(scan, series)
     series.anchor_raw = raw if math.isfinite(raw) else series.anchor
+
+
+@kernel
+def _shadow_end(scan: Scan, series: Record, incoming: Record) -> None:
+    """Repairs the point that ends a run, unseen. Most runs are single points, so only some of those get one."""
+    wanted = series.slot - series.run_slot > 1 or series.slot % _SINGLES == 0
+    if wanted and not (series.doubted or math.isfinite(incoming.truth)) and suits_networks(scan, series):
+        repair_live(scan, series, series.slot, END_SHADOW)
 
 
 @kernel
@@ -160,6 +171,8 @@ def _anchor(scan: Scan, series: Record) -> None:
     series.anchor = series.anchor_raw = value
     series.known = min(series.known + 1, KNOWN)
     announce(scan.peers, series)
+    if series.slot >= series.dynamics.due:
+        study(scan.schema, scan.store, series, scan.scratch.rows.study)
 
 
 @kernel

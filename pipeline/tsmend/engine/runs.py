@@ -7,7 +7,7 @@ from tsmend.features.anchor import read_anchor, write_window
 from tsmend.features.live import describe
 from tsmend.features.outlook import LIVE_POINT, describe_outlook, start_memory
 from tsmend.features.peers import look_before
-from tsmend.features.table import live_width
+from tsmend.features.table import Context, live_width
 from tsmend.kernels import NEVER, Floats, Record, kernel
 from tsmend.peers.guess import NAMED_PEERS, are_good, name_peers
 from tsmend.peers.table import unwarp
@@ -83,12 +83,12 @@ def repair_live(scan: Scan, series: Record, slot: int, route: int) -> None:
     point.anchor_time, point.needs, point.job = series.anchor_time, LIVE, output.counts.live
     output.counts.live += 1
     read_anchor(schema, scan.store, series, series.anchor_slot, scan.config.long_memory, rows.anchor)
-    memory = rows.end.memory if route == SHADOW else series.run
+    memory, row = rows.end.memory if route == SHADOW else series.run, output.live[point.job].row
     if route == SHADOW:
         start_memory(memory, series.profile, series.anchor_slot, series.anchor_raw, series.anchor)
-    describe_live(scan, series, slot, route == SHADOW, memory, output.live[point.job].row)
+    describe_live(scan, series, slot, route >= SHADOW, memory, row)
     complete(scan, series, point, NEVER, age)
-    point.age = min(age, 2**31 - 1)
+    point.age, point.blind = min(age, 2**31 - 1), not row[Context.HAS_RAW]
     point.lane = _lane(scan, series, route != SHADOW and age <= REACH)
     point.wave = output.lanes[point.lane].length
     output.lanes[point.lane].length += 1
@@ -98,13 +98,13 @@ def repair_live(scan: Scan, series: Record, slot: int, route: int) -> None:
 def complete(scan: Scan, series: Record, point: Record, end_time: int, slots: float) -> None:
     """Gives a point that has just been described its limit, its peers and its least width.
 
-    Intervals were calibrated on the history's series. Any other's are at least as wide as a random walk's.
+    A trained model's intervals were calibrated on its own series. Any other's are at least as wide as a random walk's.
     """
     anchor = scan.scratch.rows.anchor
     expect_rest(scan.schema, scan.store, series, point, point.anchor_time, end_time)
     for i in range(NAMED_PEERS):
         point.peers[i] = scan.scratch.rows.outlook.named[i]
-    if series.profile.scale.source == OWN and not only_rises(point.kind):
+    if series.profile.scale.source == OWN and not only_rises(point.kind) and not scan.schema.layout.untrained:
         point.width = _WALK * min(anchor.step * math.sqrt(slots), anchor.spread[0])
 
 

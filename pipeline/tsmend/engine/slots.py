@@ -101,6 +101,7 @@ def _refit(scan: Scan, series: Record) -> None:
 def _forget(series: Record) -> None:
     """Makes the rings new. The profile stays."""
     series.slot, series.high, series.valued, series.risen_from = 2 * RING, NEVER, NEVER, NEVER
+    series.dynamics.due = 0
     series.long.newest, series.long.centre, series.anchor, series.good_slot = NEVER, math.nan, math.nan, 0
     forget_runs(series)
 

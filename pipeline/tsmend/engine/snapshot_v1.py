@@ -54,6 +54,7 @@ def migrate(old: Arrays, meta: dict[str, str]) -> tuple[Arrays, dict[str, str]]:
         for name in set(source.dtype.names or ()) & set(SERIES.names or ()):
             series[name] = source[name]
     series["row"], series["lane"], series["audited"], series["passed"] = np.arange(len(series)), -1, -1, NEVER
+    series["siblings"] = -1
     series["good_slot"], series["run_since"], series["far"] = tracks["anchor_slot"], own["since"], tracks["wild"]
     series["run"]["folded"]["first"] = series["run"]["folded"]["suspect"] = np.nan
     jump, ring = series["pending_jump"], series["long"]

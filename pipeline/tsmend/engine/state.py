@@ -15,6 +15,7 @@ from tsmend.features.final import RUN_END
 from tsmend.kernels import Records
 from tsmend.model import Model
 from tsmend.series.profile import AUTO, NO_SHAPE, OWN
+from tsmend.windows.dynamics import STUDY
 from tsmend.windows.rings import SERIES, Store
 
 Rows = NDArray[np.int64]
@@ -113,6 +114,7 @@ class State:
         rows = np.concatenate([np.array(reused, np.int64), np.arange(first, self.series_rows)])
         _grow(self.series_rows, self.series, self.long, self.carry, self.owners)
         self.table[sensors, columns], self.series["row"][rows] = rows, rows
+        self.series["siblings"][rows] = -1
         self.series["profile"][rows] = self.catalog.profiles(self.keys_of(sensors), columns)
         self.link(np.unique(sensors), rows)
 
@@ -121,11 +123,16 @@ class State:
 
     def link(self, sensors: Rows, rows: Rows) -> None:
         """Tells these sensors' series their columns and siblings, and the series in `rows` their rules."""
-        table, siblings = self.table[sensors], self.catalog.model.siblings
-        place, columns = np.nonzero(table >= 0)
-        held = table[place, columns]
+        model = self.catalog.model
+        table, by_name = self.table[sensors], np.argsort(model.channels)
+        place, ranks = np.nonzero(table[:, by_name] >= 0)
+        held = table[place, columns := by_name[ranks]]
         self.owners[held], self.series["column"][held] = sensors[place], columns
-        self.series["siblings"][held] = table[place[:, None], siblings[columns]]
+        self.series["phase"][held] = self.sensor_records["phase"][sensors[place]] % STUDY
+        is_last = np.diff(place, append=-1) != 0
+        self.series["next_row"][held] = np.where(is_last, held[np.searchsorted(place, place)], np.roll(held, -1))
+        if model.is_trained:
+            self.series["siblings"][held] = table[place[:, None], model.siblings[columns]]
         rules = self.catalog.rule_rows(self.keys_of(self.owners[rows]), self.series["column"][rows].astype(np.int64))
         self.series["rule"][rows] = rules
         self._obey(rows, self.catalog.rules[["kind", "low", "high"]][rules])

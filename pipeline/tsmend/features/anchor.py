@@ -15,9 +15,10 @@ from tsmend.schema import MAX_SEGMENTS, Schema
 from tsmend.series.kinds import change, only_rises
 from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import spread_of
+from tsmend.windows.dynamics import MAX_SIBLINGS
 from tsmend.windows.long_ring import cell_of, past_place, place_of, recall, recall_smooth, segment_cell, shared_place
 from tsmend.windows.lookup import remembered_at
-from tsmend.windows.rings import APART, MAX_SIBLINGS, RECENT, RING, Store, is_trusted, line_at, slot_offset
+from tsmend.windows.rings import APART, RECENT, RING, Store, is_trusted, line_at, slot_offset
 from tsmend.windows.run_memory import RAW_TRACK
 
 _MEMBERS = 1 + MAX_SIBLINGS

@@ -1,11 +1,12 @@
 """The outlook: the part of a row that the generator and the reviser read, and the detector does not.
 
-It joins three things: what the peers say, the value that a linear model then expects, and the faulty values less
-their error against that.
+It joins three things: what the peers and the series' dynamics say, the value that a linear model then expects, and the
+faulty values less their error against that.
 """
 
 import math
 
+from tsmend.features.dynamics import describe_dynamics
 from tsmend.features.errors import describe_errors, forget_errors, track_error
 from tsmend.features.live import settle
 from tsmend.features.peers import describe_peers
@@ -15,14 +16,15 @@ from tsmend.features.table import (
     ESTIMATES,
     FIRST_LINEAR,
     FIRST_RAW_ESTIMATE,
+    FIRST_STUDIED,
     OUTLOOK,
-    PEER_CANDIDATES,
+    OUTLOOK_CANDIDATES,
     Candidate,
     Context,
     EndCandidate,
     Estimate,
     Evidence,
-    PeerCandidate,
+    OutlookCandidate,
     outlook_parts,
 )
 from tsmend.kernels import Floats, Record, kernel, record
@@ -80,14 +82,15 @@ def describe_outlook(
     describe_peers(
         peers, series, anchor, time, ahead, memory.misses, scratch.guess, own, evidence, candidates, scratch.named
     )
-    settle(candidates, PEER_CANDIDATES)
+    describe_dynamics(schema.layout, peers.store, anchor, row, evidence, candidates)
+    settle(candidates, OUTLOOK_CANDIDATES)
     weights, expected = adapter.expectation[band_of(age)], 0.0
     of_peers = weights[schema.layout.candidates :]
     for i in range(FIRST_LINEAR, schema.layout.candidates):
         expected += weights[i] * own[i]
-    for i in range(PEER_CANDIDATES):
+    for i in range(OUTLOOK_CANDIDATES):
         expected += of_peers[i] * candidates[i]
-    if abs(of_peers[PeerCandidate.BY_LEVELS]) + abs(of_peers[PeerCandidate.BY_CHANGES]) < _LEANS:
+    if abs(of_peers[OutlookCandidate.BY_LEVELS]) + abs(of_peers[OutlookCandidate.BY_CHANGES]) < _LEANS:
         for i in range(NAMED_PEERS):
             scratch.named[i] = -1
     for i in range(ESTIMATES):
@@ -104,8 +107,12 @@ def describe_outlook(
 
 @kernel
 def _from_peers(candidates: Floats) -> float:
-    pulls = candidates[PeerCandidate.TO_RECENT] + candidates[PeerCandidate.TO_HOURS] + candidates[PeerCandidate.TO_DAYS]
-    return float(candidates[PeerCandidate.BY_LEVELS] + pulls)
+    pulls = (
+        candidates[OutlookCandidate.TO_RECENT]
+        + candidates[OutlookCandidate.TO_HOURS]
+        + candidates[OutlookCandidate.TO_DAYS]
+    )
+    return float(candidates[OutlookCandidate.BY_LEVELS] + pulls)
 
 
 @kernel
@@ -125,10 +132,12 @@ def bridge_outlook(age: int, left: int, rise: float, reach: float, at_end: Float
     more[EndCandidate.EXPECTED_BRIDGED] = estimates[Estimate.EXPECTED] - share * end_estimates[Estimate.EXPECTED]
     more[EndCandidate.EXPECTED_MISS] = rise - end_estimates[Estimate.EXPECTED]
     more[EndCandidate.PEERS_MISS] = rise - end_estimates[Estimate.FROM_PEERS]
-    more[EndCandidate.LEVELS_MISS] = rise - end_candidates[PeerCandidate.BY_LEVELS]
-    more[EndCandidate.CHANGES_MISS] = rise - end_candidates[PeerCandidate.BY_CHANGES]
-    for change in (PeerCandidate.BY_LEVELS, PeerCandidate.BY_CHANGES):
+    more[EndCandidate.LEVELS_MISS] = rise - end_candidates[OutlookCandidate.BY_LEVELS]
+    more[EndCandidate.CHANGES_MISS] = rise - end_candidates[OutlookCandidate.BY_CHANGES]
+    for change in (OutlookCandidate.BY_LEVELS, OutlookCandidate.BY_CHANGES):
         candidates[change] -= share * end_candidates[change]
+    for i in range(FIRST_STUDIED, OUTLOOK_CANDIDATES):
+        candidates[i] -= share * end_candidates[i]
     for i in range(FIRST_RAW_ESTIMATE, ESTIMATES):
         estimates[i] = estimates[i] - share * rise if evidence[Evidence.TRACKED] else 0.0
     for i in range(FIRST_RAW_ESTIMATE):

@@ -3,7 +3,7 @@
 import math
 
 from tsmend.features.raw import eased
-from tsmend.features.table import Candidate, Evidence, PeerCandidate
+from tsmend.features.table import Candidate, Evidence, OutlookCandidate
 from tsmend.kernels import Floats, Record, clip, kernel
 from tsmend.peers.guess import guess_change, guess_level, has_peers, name_peers
 from tsmend.peers.reading import read_taps
@@ -119,8 +119,8 @@ def describe_peers(
     profile, period, base = series.profile, series.profile.rhythm.period, anchor.base[0]
     daily, unit = own_candidates[Candidate.DAILY], profile.scale.unit
     evidence[Evidence.UNEXPLAINED] = evidence[Evidence.CHANGE_UNEXPLAINED] = 1.0
-    candidates[PeerCandidate.BY_LEVELS] = candidates[PeerCandidate.BY_CHANGES] = daily
-    candidates[PeerCandidate.TO_DAYS] = own_candidates[Candidate.TO_DAILY] - daily
+    candidates[OutlookCandidate.BY_LEVELS] = candidates[OutlookCandidate.BY_CHANGES] = daily
+    candidates[OutlookCandidate.TO_DAYS] = own_candidates[Candidate.TO_DAILY] - daily
     if not has_peers(peers, profile):
         return
     own = peers.table[profile.peering]
@@ -140,20 +140,20 @@ def describe_peers(
     for p in range(min(own.count, 2)):
         now, before = guess.taps[p * LEVEL_TAPS], guess.taps[p * LEVEL_TAPS + 1]
         moved = ((now if now == now else before) - misses.at_anchor[p]) * _sign(peers, own, p)
-        candidates[PeerCandidate.FIRST_PEER + p] = (unwarp(own, warp(own, base) + moved) - base) / unit
+        candidates[OutlookCandidate.FIRST_PEER + p] = (unwarp(own, warp(own, base) + moved) - base) / unit
     guess_change(peers, own, misses.at_anchor, guess)
     evidence[Evidence.CHANGE_UNEXPLAINED] = math.sqrt(guess.unexplained)
-    candidates[PeerCandidate.BY_CHANGES] = (unwarp(own, warp(own, base) + guess.value) - base) / unit
+    candidates[OutlookCandidate.BY_CHANGES] = (unwarp(own, warp(own, base) + guess.value) - base) / unit
 
     at_anchor, recent = unwarp(own, level + misses.anchor), unwarp(own, level + misses.recent)
     hours, days = unwarp(own, level + misses.hours), unwarp(own, level + misses.days)
     sloped = unwarp(own, level + misses.days + misses.days_slope * (level - misses.days_centre))
     reach = 3.0 * (anchor.step * abs(time - anchor.time) / period + abs(at_anchor - base)) + 1e-9 * unit
-    candidates[PeerCandidate.BY_LEVELS] = (at_anchor - base) / unit
-    candidates[PeerCandidate.TO_RECENT] = (recent - at_anchor) / unit
-    candidates[PeerCandidate.TO_HOURS] = eased(hours - recent, reach) / unit
-    candidates[PeerCandidate.TO_DAYS] = eased(days - hours, reach) / unit
-    candidates[PeerCandidate.TO_SLOPED] = eased(sloped - days, reach) / unit
-    candidates[PeerCandidate.TO_TRAINED] = eased(unwarp(own, level) - days, reach) / unit
+    candidates[OutlookCandidate.BY_LEVELS] = (at_anchor - base) / unit
+    candidates[OutlookCandidate.TO_RECENT] = (recent - at_anchor) / unit
+    candidates[OutlookCandidate.TO_HOURS] = eased(hours - recent, reach) / unit
+    candidates[OutlookCandidate.TO_DAYS] = eased(days - hours, reach) / unit
+    candidates[OutlookCandidate.TO_SLOPED] = eased(sloped - days, reach) / unit
+    candidates[OutlookCandidate.TO_TRAINED] = eased(unwarp(own, level) - days, reach) / unit
     if guess_level(peers, own, time if ahead else time - period, -period if ahead else period, guess):
-        candidates[PeerCandidate.TO_OTHER] = (unwarp(own, guess.value + misses.anchor) - at_anchor) / unit
+        candidates[OutlookCandidate.TO_OTHER] = (unwarp(own, guess.value + misses.anchor) - at_anchor) / unit

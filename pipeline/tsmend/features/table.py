@@ -8,7 +8,7 @@ channel of the same sensor. A final row goes on with the candidates of the readi
 run's own candidates and context. The detector reads no more than these.
 
 For the generator and the reviser, a row ends with the *outlook*: the evidence, the misfit of each raw estimate, the
-peers' candidates and the estimates. A final outlook goes on with the end's candidates.
+candidates from the peers and from the series' dynamics, and the estimates. A final one adds the end's candidates.
 
 Stored weights depend on these orders. A new feature goes at the end of its group, with a migration that gives it zeros.
 """
@@ -17,7 +17,7 @@ from enum import IntEnum
 from typing import Any, Self
 
 from tsmend.kernels import shared
-from tsmend.windows.rings import MAX_SIBLINGS
+from tsmend.windows.dynamics import MAX_SIBLINGS
 
 RAW = "raw"  # comes from the faulty values, so `--no-raw-values` hides it
 GUESS = "guess"  # a whole guess, which gets a share of the output
@@ -25,6 +25,7 @@ LINEAR = "linear"  # gets a free weight, in the networks and in the linear model
 PULL = "pull"  # a pull towards a distant level, eased to what the signal can travel
 SCALE = "scale"  # the networks also read its logarithm
 SHARED = "shared"  # the series' siblings see it too
+STUDIED = "studied"  # weighed by the series' dynamics
 PLAIN = "plain"
 
 
@@ -173,9 +174,24 @@ class Evidence(Feature):
     TRACKED = RAW  # how many raw values there have been
     MISFIT = RAW  # of the raw estimate that has been nearest to the expected values
     MISFIT_IN_STEPS = RAW
+    MOVES_STUDIED = PLAIN  # how much evidence the series' dynamics hold
+    USUAL_STEP = PLAIN  # against the recent one
+    TAILS = PLAIN  # of its steps
+    GROWTH_TO_2 = PLAIN  # of its usual change, from half that lag
+    GROWTH_TO_4 = PLAIN
+    GROWTH_TO_8 = PLAIN
+    GROWTH_TO_16 = PLAIN
+    GROWTH_TO_32 = PLAIN
+    GROWTH_TO_64 = PLAIN
+    MOVE = PLAIN  # its usual change at this age
+    MOVE_IN_STEPS = PLAIN
+    DAYS_STUDIED = PLAIN
+    DAYS_EXPLAIN = PLAIN  # of its changes
+    DAYS_EXPLAIN_SLOW = PLAIN
+    SIBLINGS_EXPLAIN = PLAIN  # the best of those present
 
 
-class PeerCandidate(Feature):
+class OutlookCandidate(Feature):
     BY_LEVELS = LINEAR  # the change that the peers' levels imply,
     BY_CHANGES = LINEAR  # and their changes
     TO_RECENT = LINEAR  # from the first of those, by its misses over ever more of the past
@@ -186,6 +202,12 @@ class PeerCandidate(Feature):
     FIRST_PEER = LINEAR  # the change of the first peer alone, on the series' scale,
     SECOND_PEER = LINEAR  # and of the second
     TO_OTHER = LINEAR  # to the guess a slot ago, or for a final repair to the guess from the slots ahead
+    BY_DAYS = LINEAR, STUDIED  # the past days' change, as far as the series has followed them
+    BY_SIBLINGS = LINEAR, STUDIED
+    DAYS_BEYOND_SIBLINGS = LINEAR, STUDIED  # the part of the first that the second does not have
+    DENOISED = LINEAR, STUDIED  # these three are candidates of the live row, as far as they suit the series
+    CARRIED_ON = LINEAR, STUDIED
+    REVERTED = LINEAR, STUDIED
 
 
 class Estimate(Feature):
@@ -273,17 +295,17 @@ RUN_CANDIDATES, RUN_CONTEXT, SURPRISES = map(len, (RunCandidate, RunContext, Sur
 RUN_FEATURES = RUN_CANDIDATES + RUN_CONTEXT
 OWN_SEQUENCE, SHARED_SEQUENCE = len(Sequence), len(Sequence.tagged(SHARED))
 FIRST_LINEAR, FIRST_PULL = Candidate.tagged(LINEAR)[0], Candidate.tagged(PULL)[0]
-EVIDENCE, PEER_CANDIDATES, ESTIMATES, END_CANDIDATES = map(len, (Evidence, PeerCandidate, Estimate, EndCandidate))
-FIRST_RAW_ESTIMATE = Estimate.tagged(RAW)[0]
-OUTLOOK_PARTS = (EVIDENCE, ESTIMATES - FIRST_RAW_ESTIMATE, PEER_CANDIDATES, ESTIMATES)
+EVIDENCE, OUTLOOK_CANDIDATES, ESTIMATES, END_CANDIDATES = map(len, (Evidence, OutlookCandidate, Estimate, EndCandidate))
+FIRST_RAW_ESTIMATE, FIRST_STUDIED = Estimate.tagged(RAW)[0], OutlookCandidate.tagged(STUDIED)[0]
+OUTLOOK_PARTS = (EVIDENCE, ESTIMATES - FIRST_RAW_ESTIMATE, OUTLOOK_CANDIDATES, ESTIMATES)
 OUTLOOK = sum(OUTLOOK_PARTS)
-OUTLOOK_INPUTS = OUTLOOK + PEER_CANDIDATES + ESTIMATES  # the networks read these two on two scales
+OUTLOOK_INPUTS = OUTLOOK + OUTLOOK_CANDIDATES + ESTIMATES  # the networks read these two on two scales
 
 
 @shared
 def outlook_parts(outlook: Any) -> tuple[Any, Any, Any, Any]:
-    """The evidence, the misfits, the peers' candidates and the estimates."""
-    candidates, estimates = OUTLOOK - ESTIMATES - PEER_CANDIDATES, OUTLOOK - ESTIMATES
+    """The evidence, the misfits, the candidates and the estimates."""
+    candidates, estimates = OUTLOOK - ESTIMATES - OUTLOOK_CANDIDATES, OUTLOOK - ESTIMATES
     return outlook[:EVIDENCE], outlook[EVIDENCE:candidates], outlook[candidates:estimates], outlook[estimates:OUTLOOK]
 
 

@@ -17,8 +17,8 @@ from tsmend.features.table import (
     ESTIMATES,
     MAX_CANDIDATES,
     MAX_DETECTOR,
+    OUTLOOK_CANDIDATES,
     OUTLOOK_INPUTS,
-    PEER_CANDIDATES,
     SCALE,
     Context,
 )
@@ -76,10 +76,10 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
 
 def _add_outlook(new: Arrays, adapters: int) -> None:
     new |= flatten("peers", np.zeros(0, PEERING)) | {"precisions": np.zeros(0, np.float32)}
-    new["adapters.expectation"] = np.zeros((adapters, BANDS, MAX_CANDIDATES + PEER_CANDIDATES))
+    new["adapters.expectation"] = np.zeros((adapters, BANDS, MAX_CANDIDATES + OUTLOOK_CANDIDATES))
     new["adapters.reach"], new["adapters.regression"] = np.full(adapters, REACH), _in_bands(new["adapters.regression"])
     for network, ends in (("generator", 0), ("reviser", END_CANDIDATES)):
-        first, head, more = f"{network}.input.linear.weight", f"{network}.head.", PEER_CANDIDATES + ends
+        first, head, more = f"{network}.input.linear.weight", f"{network}.head.", OUTLOOK_CANDIDATES + ends
         new[first] = np.insert(new[first], [-len(Context.tagged(SCALE))] * (OUTLOOK_INPUTS + 2 * ends), 0, axis=1)
         guesses = [-2 - new[head + "regression"].shape[2]] * (
             ESTIMATES + (ends > 0)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from tsmend.kernels import NEVER, Record, Records, clip, entry, kernel
-from tsmend.repairers.points import LIVE, REVISION, SHADOW
+from tsmend.repairers.feedback import apply_feedback, learn_feedback
+from tsmend.repairers.points import END_SHADOW, LIVE, REVISION, SETTLED, SHADOW
 from tsmend.repairs import Method, Reason
 from tsmend.series.kinds import TURN, change, is_circular, is_held, only_rises, within_turn
 
@@ -31,9 +32,14 @@ def finish(series: Records, points: Records) -> None:
             other = point.end if point.end == point.end else point.value
             point.low, point.high = min(point.value, other), max(point.value, other)
         else:
-            if only_rises(point.kind) and point.route != SHADOW:
+            if point.needs != SETTLED:
+                apply_feedback(series[point.row].calibration, point)
+            if only_rises(point.kind) and point.route < SHADOW:
                 _keep_rising(series[point.row], point, points[max(i - 1, 0)])
+            unrounded = point.value
             _bound(point)
+            if point.route == END_SHADOW and point.needs == LIVE:
+                learn_feedback(series[point.row].calibration, point, unrounded)
         detected = point.route == REVISION and point.reason == Reason.DETECTED.value
         if detected and abs(change(point.kind, point.raw, point.value)) <= _PLAUSIBLE * point.width:
             point.value = point.low = point.high = point.raw

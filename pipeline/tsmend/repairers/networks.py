@@ -25,7 +25,7 @@ from tsmend.features.table import (
     EndCandidate,
     Estimate,
     Evidence,
-    PeerCandidate,
+    OutlookCandidate,
     RunCandidate,
     RunContext,
     Window,
@@ -217,7 +217,7 @@ class Generator(nn.Module):
         self.attention = TemporalAttention(sizes.embedding, sum(sizes.grus))
         self.grus = nn.ModuleList(nn.GRU(*pair) for pair in pairwise((sizes.embedding, *sizes.grus)))
         self.dense = _dense((sizes.grus[-1] + sizes.embedding, *sizes.dense), sizes.dropout)
-        guesses, linear = 1 + len(_RAW_GUESSES) + len(Estimate), sizes.candidates - FIRST_LINEAR + len(PeerCandidate)
+        guesses, linear = 1 + len(_RAW_GUESSES) + len(Estimate), sizes.candidates - FIRST_LINEAR + len(OutlookCandidate)
         self.head = MixtureHead(sizes.adapters, sizes.dense[-1], guesses, linear)
         self.head.start_from([0.0, 0.0, -1.0, -1.0, -1.0, -3.0, -2.0, -2.0, 0.7, -1.0, *[-1.5] * (len(Estimate) - 2)])
 
@@ -296,7 +296,7 @@ class Reviser(nn.Module):
         inputs += OUTLOOK_INPUTS + 2 * len(EndCandidate)
         self.input = InputLayer(sizes.adapters, inputs, sizes.reviser[0])
         self.dense = _dense(sizes.reviser, sizes.dropout)
-        linear = sizes.candidates - FIRST_LINEAR + _count(_PULLS) + 2 + len(PeerCandidate) + len(EndCandidate)
+        linear = sizes.candidates - FIRST_LINEAR + _count(_PULLS) + 2 + len(OutlookCandidate) + len(EndCandidate)
         self.head = MixtureHead(sizes.adapters, sizes.reviser[-1], _count(_RUN_GUESSES) + len(Estimate) + 1, linear)
         self.head.start_from([1.0, -1.0, -1.0, -3.0, 0.0, *[-1.0] * 8, *[-1.5] * (len(Estimate) - 2), 1.0])
 

@@ -16,8 +16,8 @@ from tsmend.series.limits import ceiling_of, floor_of
 from tsmend.series.profile import WRAPS
 from tsmend.windows.rings import RECENT
 
-REPAIR, FILL, REVISION, SHADOW = range(4)
-"""Where a point goes."""
+REPAIR, FILL, REVISION, SHADOW, END_SHADOW = range(5)
+"""Where a point goes. The last two are healthy points, repaired unseen: a sample for the metrics, and a run's end."""
 SETTLED, LIVE, FINAL = range(3)
 """Which network a point still needs."""
 
@@ -52,6 +52,7 @@ POINT = record(
     digits="u1",
     kind="u1",
     spelling="u1",
+    blind="?",  # a live point that has no raw value to go by
     needs="u1",
     route="u1",
     reason="u1",

@@ -14,7 +14,7 @@ from tsmend.options import RepairOptions
 from tsmend.readings import DAY, Mark, marks_of
 from tsmend.repairers.finish import finish
 from tsmend.repairers.networks import Generator, Guess, Reviser
-from tsmend.repairers.points import Output
+from tsmend.repairers.points import SETTLED, Output
 from tsmend.repairs import Method
 from tsmend.schema import BANDS
 from tsmend.series.kinds import changes, is_held
@@ -96,6 +96,7 @@ def _stretch(points: Records, value: Array, width: Array, truth: Array, coverage
     truth = points["value"] + unit * truth
     points["value"] += unit * value
     points["method"], points["anchor_time"], points["row"], points["reason"] = Method.GENERATOR, NEVER, 0, 0
+    points["needs"] = SETTLED
     for _ in range(12):
         middle, finished = (low * high) ** 0.5, points.view(np.uint8).copy().view(points.dtype)
         finished["width"] = middle * width * unit

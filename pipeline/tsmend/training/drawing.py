@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsmend.errors import InputError
-from tsmend.features.table import ESTIMATES, FIRST_LINEAR, PEER_CANDIDATES, Candidate
+from tsmend.features.table import ESTIMATES, FIRST_LINEAR, OUTLOOK_CANDIDATES, Candidate
 from tsmend.options import RepairOptions
 from tsmend.training.blocks import Part
 from tsmend.training.calibration import fit_regression
@@ -52,14 +52,14 @@ def fit_linear_models(stage: Stage, training: Part, rng: np.random.Generator, ef
     generator, own = model.networks.generator, model.settings.sizes.candidates
     near = training_scanner(model, RepairOptions(detect="off", revise=False), long_memory=False)
     if alone := collect(near, (Scene([b], b.readings) for b in training.faulty(training.rows_for(points / 2), rng))):
-        alone.live.rows[:, -PEER_CANDIDATES - ESTIMATES :] = 0
+        alone.live.rows[:, -OUTLOOK_CANDIDATES - ESTIMATES :] = 0
         fit_regression(generator, alone.live)
-    adapters["regression"][:, :, FIRST_LINEAR:own] = generator.head.regression[:, :, :-PEER_CANDIDATES]
+    adapters["regression"][:, :, FIRST_LINEAR:own] = generator.head.regression[:, :, :-OUTLOOK_CANDIDATES]
     adapters["reach"][adapters["counts"] == 0] = math.inf
     samples = must_draw(stage, training, rng, 1.5 * points, False)
     adapters["reach"] = _reaches(samples.live, len(adapters))
     fit_regression(generator, samples.live)
-    adapters["expectation"][:, :, FIRST_LINEAR : own + PEER_CANDIDATES] = generator.head.regression
+    adapters["expectation"][:, :, FIRST_LINEAR : own + OUTLOOK_CANDIDATES] = generator.head.regression
     adapters["expectation"][:, :, Candidate.RAW_SLOPE] = 0
     fit_regression(model.networks.reviser, must_draw(stage, training, rng, points, False).final)
 

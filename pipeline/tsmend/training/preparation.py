@@ -26,7 +26,8 @@ from tsmend.training.lag_weights import fit_lag_weights
 from tsmend.training.peers import PeerFit
 from tsmend.training.profiles import borrowed_profile, choose_siblings, learn_profiles, measure_range, measure_scales
 from tsmend.training.recipes import recipe_for
-from tsmend.windows.rings import MAX_SIBLINGS, REACH
+from tsmend.windows.dynamics import MAX_SIBLINGS
+from tsmend.windows.rings import REACH
 
 FEWEST_ROWS = 24
 
@@ -55,7 +56,9 @@ def prepare(
     rules: Rules,
     timezone: str,
     mapping: dict[str, Any],
+    healthy: bool = False,
 ) -> Prepared:
+    """`healthy` says that the readings are known to have no faults."""
     panel, recipe = arrange(apply_rules(readings, rules, channels), channels, rules), recipe_for(options)
     longest = int(panel.trusted_points().max())
     if longest < FEWEST_ROWS:
@@ -65,7 +68,7 @@ def prepare(
     known = _declared_kinds(panel, channels, rules), _spellings(readings, panel), timezone
     rough = learn_profiles(panel, *known)
     usual = usual_series(panel, rough)
-    cleaned = _clean(panel, rough, usual, channels)
+    cleaned = _Cleaned(panel, panel, rough["scale"]["codes"], []) if healthy else _clean(panel, rough, usual, channels)
     panel, profiles = cleaned.clean, learn_profiles(cleaned.clean, *known)
     usual &= profiles["kind"] == rough["kind"]
     shapes = measure_scales(panel, profiles, recipe.scaling, timezone)

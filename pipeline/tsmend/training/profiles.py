@@ -18,7 +18,8 @@ from tsmend.series.profile import BORROWED, PERIODIC, TRAINED, blank_profiles
 from tsmend.series.scale import NO_REPEATS, USUAL_GATE
 from tsmend.training.history import Panel, Rows
 from tsmend.training.scaling import fit_scaling
-from tsmend.windows.rings import MAX_SIBLINGS, RECENT
+from tsmend.windows.dynamics import MAX_SIBLINGS
+from tsmend.windows.rings import RECENT
 
 Array = NDArray[np.float64]
 

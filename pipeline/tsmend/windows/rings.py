@@ -11,6 +11,7 @@ from tsmend.series.kinds import change, is_held
 from tsmend.series.profile import PERIODIC, PROFILE, TRAINED
 from tsmend.series.rhythm import slots_between
 from tsmend.series.scale import is_junk
+from tsmend.windows.dynamics import CALIBRATION, DYNAMICS, MAX_SIBLINGS
 from tsmend.windows.run_memory import RUN_MEMORY
 
 REACH = 96
@@ -22,7 +23,6 @@ FINAL_REACH = RING - RECENT - 2
 """The longest run that the short ring holds together with its recent window and its end."""
 KNOWN = 4
 """Trusted points that a series needs before the networks are used on it."""
-MAX_SIBLINGS = 5
 APART = 2**40
 """In place of the offset between two series' slots, where they do not line up."""
 
@@ -74,6 +74,10 @@ SERIES = record(
     risen="f8",  # a counter's last live repair,
     risen_from="i8",  # and that run's anchor time
     siblings=("i4", MAX_SIBLINGS),  # their rows, closest first, or -1
+    next_row="i4",  # of its sensor's next series by name, round in a circle
+    phase="i4",  # its sensor's, which spreads periodic work
+    dynamics=DYNAMICS,
+    calibration=CALIBRATION,
     run=RUN_MEMORY,
     pending_jump=PENDING_JUMP,
     long=LONG_RING,
