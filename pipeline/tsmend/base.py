@@ -29,6 +29,8 @@ from tsmend.windows.dynamics import MAX_SIBLINGS
 PATH = Path(__file__).with_name("base.safetensors")
 FOR_TRAINING, FOR_STREAMS = range(2)
 """The adapters."""
+DETECTOR_FIELDS = ("regression", "scorer_bias", "sequence_weights", "sequence_bias")
+"""Of an adapter."""
 
 _CONTEXT = context_width(MAX_SIBLINGS)
 
@@ -52,30 +54,37 @@ def base_model(
     sizes = structs.replace(base.settings.sizes, siblings=min(len(channels) - 1, MAX_SIBLINGS))
     own = {"channels": tuple(channels), "timezone": timezone, "rules": rules, "mapping": mapping or {}}
     model = Model.blank(structs.replace(base.settings, sizes=sizes, base_id=base.id, **own))
-    copy_weights(base, model, np.arange(sizes.adapters))
+    model.adapters[:] = base.adapters
+    copy_networks(base, model, np.arange(sizes.adapters))
+    copy_scorers(base, model, np.arange(sizes.adapters))
     model.profiles["adapter"] = FOR_STREAMS
     return model
 
 
-def copy_weights(base: Model, model: Model, adapters: NDArray[np.int64]) -> None:
-    """Gives a model the base's networks and scorers, less the weights of the siblings that it lacks.
+def copy_networks(base: Model, model: Model, adapters: NDArray[np.int64]) -> None:
+    """Gives a model the base's generator and reviser, less the weights of the siblings that it lacks.
 
     `adapters` says which of the base's each of its own starts from.
     """
-    lacking = MAX_SIBLINGS - model.settings.sizes.siblings
     by_adapter = {weights.data_ptr() for weights in base.networks.by_adapter()}
     blocks, weights = _sibling_blocks(base), {}
     for name, tensor in base.networks.state_dict().items():
-        own = tensor.cpu().numpy()[adapters if tensor.data_ptr() in by_adapter else slice(None)]
-        weights[name] = torch.tensor(_without(own, lacking, *blocks[name]) if name in blocks else own)
+        own = tensor.numpy()[adapters if tensor.data_ptr() in by_adapter else slice(None)]
+        weights[name] = torch.tensor(_narrowed(own, model, *blocks[name]) if name in blocks else own)
     model.networks.load_state_dict(weights)
-    model.adapters[:], model.causal[:], model.two_sided[:] = base.adapters[adapters], base.causal, base.two_sided
-    for table, block in (
-        (model.adapters["expectation"], (2, [_candidates_to(MAX_CANDIDATES)])),
-        (model.causal["first"], (1, [(_CONTEXT, SIBLING_CONTEXT), _candidates_to(_CONTEXT + MAX_CANDIDATES)])),
-    ):
-        kept = _without(table, lacking, *block)
-        table[:] = np.pad(kept, [(0, whole - part) for whole, part in zip(table.shape, kept.shape, strict=True)])
+    kept = _narrowed(base.adapters["expectation"][adapters], model, 2, [_candidates_to(MAX_CANDIDATES)])
+    model.adapters["expectation"] = 0
+    model.adapters["expectation"][:, :, : kept.shape[2]] = kept
+
+
+def copy_scorers(base: Model, model: Model, adapters: NDArray[np.int64]) -> None:
+    """The same for the detector."""
+    for name in DETECTOR_FIELDS:
+        model.adapters[name] = base.adapters[name][adapters]
+    model.causal[:], model.two_sided[:] = base.causal, base.two_sided
+    blocks = [(_CONTEXT, SIBLING_CONTEXT), _candidates_to(_CONTEXT + MAX_CANDIDATES)]
+    kept = _narrowed(base.causal["first"], model, 1, blocks)
+    model.causal["first"][:, : kept.shape[1]] = kept
 
 
 type _Block = tuple[int, int]
@@ -86,7 +95,8 @@ def _candidates_to(end: int) -> _Block:
     return end, SIBLING_CANDIDATES
 
 
-def _without(weights: NDArray[Any], lacking: int, axis: int, blocks: list[_Block]) -> NDArray[Any]:
+def _narrowed(weights: NDArray[Any], model: Model, axis: int, blocks: list[_Block]) -> NDArray[Any]:
+    lacking = MAX_SIBLINGS - model.settings.sizes.siblings
     return np.delete(weights, [i for end, each in blocks for i in range(end - lacking * each, end)], axis)
 
 

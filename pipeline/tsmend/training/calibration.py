@@ -19,6 +19,7 @@ from tsmend.repairs import Method
 from tsmend.schema import BANDS
 from tsmend.series.kinds import changes, is_held
 from tsmend.training.blocks import Block, Part
+from tsmend.training.learner import Learner
 from tsmend.training.samples import Targets, scan_blocks, training_scanner
 from tsmend.windows.rings import REACH, SERIES
 
@@ -28,6 +29,7 @@ COVERAGE = 0.9
 _MARGINS = (0.01, 0.01, 0.01, 0.03, 0.03)
 """So much more is covered on validation data, since later data strays further."""
 _RIDGE = 10.0  # usual errors that a weight of 1 must save, so that a candidate which is nearly always 0 gets none
+_FITTED = 12_000  # points at most, for one linear model
 _ENOUGH = 200  # points, below which a band borrows from the others
 _BLENDS = np.array([(a, b) for a in np.linspace(1, 0, 11) for b in np.linspace(0, 1, 11) if a + b <= 1.001])
 """The shares of the network and of the linear model."""
@@ -49,8 +51,10 @@ def fit_regression(network: Generator | Reviser, points: Targets) -> None:
     """Least absolute deviations for each family and band of ages, by reweighted ridge regression."""
     candidates, band = network.linear_candidates(points.rows).double(), network.band(points.rows)
     for a, b in itertools.product(range(network.sizes.adapters), range(BANDS)):
-        chosen = ((points.adapter == a) & (band == b) & (points.weight > 0)).nonzero()[:8000, 0]
-        x, y = candidates[chosen], points.truth[chosen].double()
+        chosen = ((points.adapter == a) & (band == b) & (points.weight > 0)).nonzero()[:, 0]
+        chosen = chosen[:: len(chosen) // _FITTED + 1]
+        weight = points.weight[chosen].double()
+        x, y = candidates[chosen] * weight[:, None], points.truth[chosen] * weight
         if len(y) < 2 * x.shape[1] or not y.any():
             network.head.regression[a, b] = network.head.regression[a, max(b - 1, 0)]
             continue
@@ -65,7 +69,17 @@ def fit_regression(network: Generator | Reviser, points: Targets) -> None:
         network.head.regression[a, b] = weights.float()
 
 
-def calibrate(network: Generator | Reviser, points: Targets, guess: Guess, blend: bool) -> dict[int, Comparison]:
+def calibrate_networks(learner: Learner) -> dict[str, dict[int, Comparison]]:
+    """On the learner's validation data. It leaves the networks on the CPU."""
+    (live, final), networks = learner.guesses(), learner.networks.cpu()
+    parts = {"live": (networks.generator, learner.live.points, live), "final": (networks.reviser, learner.final, final)}
+    return {
+        mode: _calibrate(network, points.to("cpu"), Guess(*(column.cpu() for column in guess)), learner.recipe.blend)
+        for mode, (network, points, guess) in parts.items()
+    }
+
+
+def _calibrate(network: Generator | Reviser, points: Targets, guess: Guess, blend: bool) -> dict[int, Comparison]:
     """Chooses each family's blend in each band, and stretches its intervals to cover 90% of the validation points."""
     head, known, bands = network.head, (points.weight > 0).numpy(), network.band(points.rows)
     linear = (head.regression[points.adapter, bands] * network.linear_candidates(points.rows)).sum(1)

@@ -21,6 +21,7 @@ class Progress(msgspec.Struct):
     step: int = 0
     seconds: float = 0.0
     best_errors: list[float] = msgspec.field(default_factory=lambda: [1e30, 1e30])  # live, final
+    best_steps: list[int] = msgspec.field(default_factory=lambda: [0, 0])
     curves: dict[str, list[tuple[int, float]]] = msgspec.field(default_factory=dict)
 
 

@@ -4,8 +4,9 @@ A verdict changes what the next point is compared with, so each round scans fres
 stands, and it learns from its own mistakes. The live threshold is then set by how many healthy points it marks.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,13 +22,43 @@ from tsmend.repairers.points import Output
 from tsmend.schema import SCORER_WAIST, SCORER_WIDTH
 from tsmend.training.blocks import Block, Part
 from tsmend.training.faults import TRAINED_KINDS
-from tsmend.training.samples import scan_blocks, training_scanner
+from tsmend.training.samples import joined, scan_blocks, training_scanner
 
 MARKED = 0.003
 """The share of a healthy history that may be marked."""
 DETECTED_KINDS = tuple(kind for kind in TRAINED_KINDS if kind != "false alarm")
 
-_ROUNDS, _STEPS, _BATCH, _POINTS = 7, 450, 512, 160_000
+_BATCH, _REMEMBERED = 512, 4  # cases, and rounds of them
+_STRANGERS = 0.3  # of the blocks
+_THRESHOLDS = (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf)  # log odds
+
+
+class Cases(NamedTuple):
+    """What a scorer read, and what it should have said. The two-sided scorer's have a short ring in each row."""
+
+    features: Tensor
+    adapter: Tensor
+    faulty: Tensor  # 0 or 1
+    cost: Tensor  # of a wrong verdict; 0 where there is no point to judge
+
+    def loss(self, scorer: nn.Module, chosen: Tensor | slice = slice(None)) -> Tensor:
+        scores = scorer(self.features[chosen], self.adapter[chosen])
+        return nn.functional.binary_cross_entropy_with_logits(scores, self.faulty[chosen], self.cost[chosen])
+
+    def beside(self, scorer: nn.Module) -> Cases:
+        return Cases(*(column.to(next(scorer.parameters()).device) for column in self))
+
+
+def as_cases(found: list[list[NDArray[Any]]]) -> Cases | None:
+    columns = [np.concatenate(parts) for parts in zip(*found, strict=True)]
+    if not (columns and len(columns[0])):
+        return None
+    kinds = torch.float32, torch.int64, torch.float32, torch.float32
+    return Cases(*(torch.from_numpy(column).to(kind).nan_to_num() for column, kind in zip(columns, kinds, strict=True)))
+
+
+def put(parameter: Tensor, weights: NDArray[Any]) -> None:
+    parameter.data.copy_(torch.from_numpy(weights.copy()))
 
 
 class ScoreHead(nn.Module):
@@ -42,8 +73,13 @@ class ScoreHead(nn.Module):
         scores: Tensor = self.last(self.second(hidden).relu())
         return scores.squeeze(-1)
 
+    def load(self, head: Record) -> None:
+        put(self.second.weight, head["weights"].T)
+        put(self.second.bias, head["bias"])
+        put(self.last.weight, head["last"])
+
     def store(self, head: Record) -> None:
-        weights = {name: value.numpy() for name, value in self.state_dict().items()}
+        weights = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
         head["weights"], head["bias"] = weights["second.weight"].T, weights["second.bias"]
         head["last"] = weights["last.weight"][0]
 
@@ -51,10 +87,10 @@ class ScoreHead(nn.Module):
 class CausalScorer(nn.Module):
     """The torch twin of a schema.CAUSAL_SCORER record."""
 
-    def __init__(self, adapters: int, features: int) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.first = nn.Linear(features, SCORER_WIDTH, bias=False)
-        self.bias = nn.Embedding(adapters, SCORER_WIDTH)
+        self.first = nn.Linear(causal_width(model.settings.sizes.siblings), SCORER_WIDTH, bias=False)
+        self.bias = nn.Embedding(len(model.adapters), SCORER_WIDTH)
         self.head = ScoreHead()
         nn.init.normal_(self.bias.weight, std=0.2)
 
@@ -62,13 +98,18 @@ class CausalScorer(nn.Module):
         scores: Tensor = self.head((self.first(features) + self.bias(adapter)).relu())
         return scores
 
+    def load(self, model: Model) -> None:
+        put(self.first.weight, model.causal["first"][0, : self.first.in_features].T)
+        put(self.bias.weight, model.adapters["scorer_bias"])
+        self.head.load(model.causal["head"][0])
+
     def store(self, model: Model) -> None:
-        model.causal["first"][0, : self.first.in_features] = self.first.weight.detach().T
-        model.adapters["scorer_bias"] = self.bias.weight.detach()
+        model.causal["first"][0, : self.first.in_features] = self.first.weight.detach().cpu().T
+        model.adapters["scorer_bias"] = self.bias.weight.detach().cpu()
         self.head.store(model.causal["head"][0])
 
 
-def _start_by_surprise(model: Model) -> None:
+def start_by_surprise(model: Model) -> None:
     """Before it has learnt anything, the causal scorer suspects what is far from the linear model's guess."""
     scorer, surprise = model.causal[0], live_width(model.settings.sizes.siblings) + Surprise.ERROR_SIZE
     scorer["first"][surprise, 0] = scorer["head"]["weights"][0, 0] = scorer["head"]["last"][0] = 1
@@ -85,77 +126,69 @@ def miss_cost(block: Block, rows: NDArray[Any], channel: NDArray[Any]) -> tuple[
     return error, np.where(error > 0, np.maximum(0.15 + error, np.minimum(in_jitters / 15, 1)).clip(max=3), 1)
 
 
-def _cases(model: Model, blocks: list[Block]) -> dict[str, NDArray[Any]]:
-    """All that the scorer reads in the blocks, with each point's true error in its series' spread."""
-    names, found = ("features", "adapter", "score"), []
+def _scored(model: Model, blocks: list[Block]) -> tuple[Cases | None, int]:
+    """All that the scorer reads in the blocks, and how many of those points it marks."""
+    found, marks, width = list[list[NDArray[Any]]](), 0, causal_width(model.settings.sizes.siblings)
 
     def drain(block: Block, state: State, output: Output) -> None:
+        nonlocal marks
         seen = output.scored[: output.counts["scored"]]
         rows = block.rows_at(seen["time"])
         error, cost = miss_cost(block, rows, state.series["column"][seen["row"]])
         kept = (rows >= 0) & np.isfinite(error)
-        found.append([column[kept] for column in (*(seen[name] for name in names), error, cost)])
+        found.append([column[kept] for column in (seen["features"][:, :width], seen["adapter"], error > 0, cost)])
+        marks += int(np.sum(seen["score"][kept] > model.causal["head"]["threshold"]))
 
     scan_blocks(training_scanner(model, RepairOptions(revise=False, max_gap=0), keep_scored=True), blocks, drain)
-    return dict(zip((*names, "error", "cost"), map(np.concatenate, zip(*found, strict=True)), strict=True))
+    return as_cases(found), marks
 
 
-def _learn(
+def some_disguised(blocks: list[Block], rng: np.random.Generator) -> list[Block]:
+    return [block.disguised() if rng.random() < _STRANGERS else block for block in blocks]
+
+
+def draw_cases(part: Part, points: float, rng: np.random.Generator) -> Cases | None:
+    rows = part.rows_for(points)
+    blocks = part.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS)
+    blocks += part.healthy(rows // 2, rng)
+    return _scored(part.model, some_disguised(blocks, rng))[0]
+
+
+def fit_causal(
     scorer: CausalScorer,
-    optimizer: torch.optim.Optimizer,
-    cases: list[dict[str, NDArray[Any]]],
-    rate: float,
+    model: Model,
+    draw: Callable[[int], Cases | None],
+    rounds: int,
     steps: int,
+    rate: float,
+    rng: np.random.Generator,
 ) -> None:
-    features, adapter, error, cost = (
-        torch.from_numpy(np.concatenate([case[name] for case in cases]))
-        for name in ("features", "adapter", "error", "cost")
-    )
-    if not len(error):
-        return
-    features, faulty = features[:, : scorer.first.in_features].nan_to_num(), (error > 0).float()
-    weight = cost.float()
-    for step in range(steps):
-        optimizer.param_groups[0]["lr"] = rate * (1 - 0.8 * step / steps)
-        chosen = torch.randint(len(error), (_BATCH,))
-        scores = scorer(features.index_select(0, chosen), adapter[chosen].long())
-        optimizer.zero_grad()
-        torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(scores, faulty[chosen], weight[chosen]))
-        optimizer.step()
-
-
-def fit_detector(training: Part, rng: np.random.Generator, effort: float, hurry: Callable[[], bool]) -> None:
-    """`effort` scales the work down for a short training."""
-    model, sizes = training.model, training.model.settings.sizes
-    rows = training.rows_for(effort * _POINTS)
-    scorer = CausalScorer(sizes.adapters, causal_width(sizes.siblings))
-    optimizer = torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True)
-    _start_by_surprise(model)
-    cases: list[dict[str, NDArray[Any]]] = []
-    for number in range(_ROUNDS):
-        blocks = training.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS) + training.healthy(rows // 2, rng)
-        blocks[::3] = map(Block.disguised, blocks[::3])
-        cases = [*cases[-3:], _cases(model, blocks)]
-        _learn(scorer, optimizer, cases, 6e-3 * (1 - number / (_ROUNDS + 1)), int(_STEPS * effort**0.5) + 1)
+    """`draw` gives a round's cases, from scans with `model`, which gets the scorer after each round."""
+    optimizer, drawn = torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True), list[Cases]()
+    for number in range(rounds):
+        if not (drawn := [*drawn, *filter(None, [draw(number)])][-_REMEMBERED:]):
+            continue
+        cases = joined(drawn).beside(scorer)
+        batches = torch.from_numpy(rng.integers(len(cases.cost), size=(steps, _BATCH))).to(cases.cost.device)
+        for step, chosen in enumerate(batches):
+            optimizer.param_groups[0]["lr"] = rate * (1 - number / (rounds + 1)) * (1 - 0.9 * step / steps)
+            optimizer.zero_grad()
+            torch.autograd.backward(cases.loss(scorer, chosen))
+            optimizer.step()
         scorer.store(model)
         model.causal["head"]["threshold"] = 0.0
-        if hurry():
-            break
 
 
-def _marked(model: Model, healthy: list[Block]) -> float:
-    seen, points = _cases(model, healthy), sum(np.isfinite(block.truth).sum() for block in healthy)
-    return float(np.sum(seen["score"] > model.causal["head"]["threshold"]) / max(points, 1))
+def marked(model: Model, healthy: list[Block]) -> float:
+    """The share of their points."""
+    return _scored(model, healthy)[1] / max(sum(int(np.isfinite(block.truth).sum()) for block in healthy), 1)
 
 
-def set_thresholds(whole: Part, rng: np.random.Generator, effort: float) -> float:
-    """Returns the share of the history that the detector marks."""
-    model = whole.model
-    rows = whole.rows_for(effort * 3 * _POINTS)
-    healthy = whole.healthy(rows, rng)
-    for threshold in (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf):
+def lower_threshold(model: Model, is_careful: Callable[[], bool]) -> None:
+    """To the lowest at which the model is careful enough."""
+
+    def passes(threshold: float) -> bool:
         model.causal["head"]["threshold"] = threshold
-        marked = _marked(model, healthy)
-        if marked <= MARKED and _marked(model, [block.disguised() for block in healthy[::2]]) <= 1.5 * MARKED:
-            break
-    return marked
+        return is_careful()
+
+    model.causal["head"]["threshold"] = _THRESHOLDS[bisect_left(_THRESHOLDS[:-1], True, key=passes)]

@@ -106,7 +106,7 @@ class Learner:
             cost = wmse(error, points.level) / usual_square
         else:
             cost = error.abs() / usual + _SQUARE_SHARE * error.square() / usual_square
-        scaled = (miss.detach().abs() + 0.01 * usual) * (-guess.log_width).exp()
+        scaled = (miss.detach().abs() + 0.01 * usual / torch.where(known, points.weight, 1)) * (-guess.log_width).exp()
         laplace = guess.log_width + torch.where(scaled < 8, scaled, 8 + 8 * (scaled.clamp(min=8) / 8).log())
         return (cost + _WIDTH_WEIGHT * laplace * known).sum() / known.sum().clamp(min=1)
 

@@ -10,6 +10,7 @@ class Recipe:
     grus: tuple[int, ...]
     dense: tuple[int, ...]  # all but the last layer, which weighs the terms
     dropout: float
+    from_base: bool  # the networks start from the base model's, whose sizes they must have
     steps: int
     batch: int  # points in a step
     learning_rate: float
@@ -30,12 +31,13 @@ RECIPES = {
         grus=(48, 48),
         dense=(64,),
         dropout=0.0,
-        steps=4000,
+        from_base=True,
+        steps=1600,
         batch=1024,
-        learning_rate=5e-3,
+        learning_rate=3e-3,
         soap=True,
         anneal=True,
-        decay=0.15,
+        decay=0.05,
         gru_l2=0.0,
         scaling="zscore",
         critic="none",
@@ -48,6 +50,7 @@ RECIPES = {
         grus=(8, 256, 128),
         dense=(128, 64),
         dropout=0.2,
+        from_base=False,
         steps=3000,
         batch=640,  # 128 runs of the mean length
         learning_rate=1e-3,

@@ -37,11 +37,19 @@ class Targets(NamedTuple):
     records: Tensor  # the bytes of the scan's own points
 
     def take(self, chosen: NDArray[np.int64], device: torch.device) -> Targets:
-        index = torch.from_numpy(chosen)
+        index = torch.from_numpy(chosen).to(self.rows.device)
         return Targets(*(column.index_select(0, index).to(device) for column in self))
+
+    def to(self, device: torch.device | str) -> Targets:
+        return Targets(*(column.to(device) for column in self))
 
     def points(self) -> Records:
         return self.records.numpy().view(POINT)[:, 0]
+
+
+def joined[Columns: tuple[Tensor, ...]](parts: list[Columns]) -> Columns:
+    """Named tuples of tensors, one after the other."""
+    return type(parts[0])(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Runs(NamedTuple):
@@ -59,6 +67,15 @@ class Samples:
     lengths: NDArray[np.int64]
     windows: Tensor
     final: Targets
+
+    @staticmethod
+    def joined(parts: list[Samples]) -> Samples:
+        lengths, windows = np.concatenate([p.lengths for p in parts]), torch.cat([p.windows for p in parts])
+        live, final = joined([part.live for part in parts]), joined([part.final for part in parts])
+        return Samples(live, np.cumsum(lengths) - lengths, lengths, windows, final)
+
+    def to(self, device: torch.device) -> Samples:
+        return replace(self, live=self.live.to(device), windows=self.windows.to(device), final=self.final.to(device))
 
     def runs(self, chosen: NDArray[np.int64], device: torch.device) -> Runs:
         lengths = self.lengths[chosen]

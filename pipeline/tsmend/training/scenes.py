@@ -38,9 +38,10 @@ class Scene:
 
 
 class Stage:
-    """Draws scenes from the parts of one history."""
+    """Draws scenes from the parts of one history. Without `refit` all use the model's matrices, which is quicker."""
 
-    def __init__(self, peers: PeerFit, times: Rows) -> None:
+    def __init__(self, peers: PeerFit, times: Rows, refit: bool = True) -> None:
+        self._refit = refit
         self._peers, self._first, self._fold = peers, int(times.min()), int(np.ptp(times)) // _FOLDS + 1
         self._series: dict[int, list[int]] = {}
         for number in np.flatnonzero(peers.table["count"]).tolist():
@@ -117,7 +118,8 @@ class Stage:
             here = [group for group in streams if daemon[panel.names[group]] == place]
             readings = _merged([streams[group] for group in here], rng)
             own = [group for group in here if group in blocks]
-            fitted = [self._fitted(number, *folds) for group in own for number in self._series.get(group, [])]
+            numbers = [number for group in own for number in self._series.get(group, []) if self._refit]
+            fitted = [self._fitted(number, *folds) for number in numbers]
             readings = _blacked_out(readings, times, span, rng) if blackout else readings
             yield Scene([blocks[group] for group in own], readings, fitted)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import count, takewhile
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tsmend.engine.engine import Scanner
 from tsmend.engine.state import State
 from tsmend.features.table import Sequence, sequence_width
 from tsmend.model import Model
@@ -19,7 +19,7 @@ from tsmend.repairers.points import Output
 from tsmend.repairs import Method, Reason
 from tsmend.schema import SEQUENCE_STATE, SEQUENCE_WIDTH
 from tsmend.training.blocks import Block, Part
-from tsmend.training.detector import DETECTED_KINDS, ScoreHead, miss_cost
+from tsmend.training.detector import DETECTED_KINDS, Cases, ScoreHead, as_cases, miss_cost, put, some_disguised
 from tsmend.training.samples import scan_blocks, training_scanner
 from tsmend.windows.rings import REACH, RECENT, RING
 
@@ -29,20 +29,12 @@ ALTERED = 0.0005
 It is low because a stream meets real events that its history did not show.
 """
 
-_BATCH, _POINTS, _PASSES, _RATE = 48, 500_000, 2, 1e-2
-_CALIBRATION_POINTS = 200_000
+_PASSES = 2
 _THRESHOLDS = (2.0, 3.0, 4.0)  # log odds
+_HALVES = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)  # see detect/scorers.py
+_WAYS = ("l0", "l0_reverse")
 _LONG = 48  # slots: long faults are the hardest to learn, and hold most of the error
 _SHIFTED = 0.3  # of a block's channels
-
-
-class Sequences(NamedTuple):
-    """One series' short ring in each row."""
-
-    inputs: Tensor  # (N, RING, columns)
-    adapter: Tensor  # (N,)
-    faulty: Tensor  # (N, RING)
-    weight: Tensor  # (N, RING); 0 where there is no point to judge
 
 
 class TwoSidedScorer(nn.Module):
@@ -69,14 +61,25 @@ class TwoSidedScorer(nn.Module):
         scores: Tensor = self.head(swept)
         return scores
 
+    def load(self, model: Model) -> None:
+        """From a model whose families all have the same first layer."""
+        scorer, lstm = model.two_sided[0], dict(self.lstm.named_parameters())
+        put(self.first.weight, model.adapters["sequence_weights"][0, : self.first.in_features].T)
+        put(self.first.bias, model.adapters["sequence_bias"][0])
+        for way, suffix in enumerate(_WAYS):
+            gates, bias = (scorer["gates"][way] / _HALVES).T, scorer["gates_bias"][way] / _HALVES
+            parts = {"weight_ih": gates[:, :SEQUENCE_WIDTH], "weight_hh": gates[:, SEQUENCE_WIDTH:]}
+            for name, weights in (parts | {"bias_ih": bias / 2, "bias_hh": bias / 2}).items():
+                put(lstm[f"{name}_{suffix}"], weights)
+        self.head.load(scorer["head"])
+
     def store(self, model: Model) -> None:
         scorer, weights = model.two_sided[0], {name: value.numpy() for name, value in self.state_dict().items()}
         first, bias = (tensor.detach().numpy() for tensor in self._first_layers())
         model.adapters["sequence_weights"][:, : first.shape[1]], model.adapters["sequence_bias"] = first, bias
-        halves = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)
-        for way, suffix in enumerate(("l0", "l0_reverse")):
+        for way, suffix in enumerate(_WAYS):
             matrices, biases = ([weights[f"lstm.{k}_{of}_{suffix}"] for of in ("ih", "hh")] for k in ("weight", "bias"))
-            scorer["gates"][way], scorer["gates_bias"][way] = np.hstack(matrices).T * halves, sum(biases) * halves
+            scorer["gates"][way], scorer["gates_bias"][way] = np.hstack(matrices).T * _HALVES, sum(biases) * _HALVES
         self.head.store(scorer["head"])
 
 
@@ -89,81 +92,77 @@ def _shifted(block: Block, rng: np.random.Generator) -> Block:
     return replace(block, readings=replace(block.readings, values=values))
 
 
-def _read_sequences(scanner: Scanner, blocks: list[Block]) -> Sequences:
-    width, found = sequence_width(scanner.model.settings.sizes.siblings), list[list[NDArray[Any]]]()
+def draw_sequences(part: Part, rows: int, rng: np.random.Generator) -> Cases | None:
+    draw = partial(part.faulty, rng=rng, unflagged=1.0, kinds=DETECTED_KINDS, lead_in=False)
+    blocks = some_disguised(draw(2 * rows // 3) + draw(rows // 3, median=_LONG), rng)
+    width, found = sequence_width(part.model.settings.sizes.siblings), list[list[NDArray[Any]]]()
 
     def drain(block: Block, state: State, output: Output) -> None:
         read = output.sequences[: output.counts["sequences"]]
         rows, features = block.rows_at(read["times"]), read["features"][:, :, :width]
         error, cost = miss_cost(block, rows, state.series["column"][read["row"], None])
         judged = (rows >= 0) & (features[:, :, Sequence.IS_PRESENT] > 0) & np.isfinite(error)
-        columns = features, read["adapter"].astype(np.int64), error > 0, np.where(judged, cost, 0).astype(np.float32)
+        columns = features, read["adapter"], error > 0, np.where(judged, cost, 0)
         found.append([column[judged.any(axis=1)] for column in columns])
 
-    scan_blocks(scanner, blocks, drain)
-    return Sequences(*(torch.from_numpy(np.concatenate(parts)) for parts in zip(*found, strict=True)))
+    options = RepairOptions(detect="off", revise=False, max_gap=0)
+    scanner = training_scanner(part.model, options, keep_sequences=True, audit_every=REACH)
+    scan_blocks(scanner, [_shifted(block, rng) for block in blocks], drain)
+    return as_cases(found)
 
 
-class TwoSidedFit:
-    """It shares nothing that changes with the training of the other networks, so it can run beside that."""
-
-    def __init__(self, training: Part, validation: Part, rng: np.random.Generator) -> None:
-        self.training, self.validation, self.rng, self.model = training, validation, rng, training.model
-        self.network = TwoSidedScorer(self.model)
-        self.scanner = training_scanner(
-            self.model, RepairOptions(detect="off", revise=False, max_gap=0), keep_sequences=True, audit_every=REACH
-        )
-        self.repairer = training_scanner(self.model, RepairOptions(detect="repair", max_gap=0))
-
-    def run(self, steps: int, time_used: Callable[[], float]) -> None:
-        """A history too short to give a sequence leaves the scorer blank, and then it overrules nothing."""
-        network, rng, step, done = self.network, self.rng, 0, 0.0
-        optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True)
-        rows = self.training.rows_for(min(_POINTS, steps * _BATCH * REACH // _PASSES))
-        while done < 1:
-            draw = partial(self.training.faulty, rng=rng, unflagged=1.0, kinds=DETECTED_KINDS, lead_in=False)
-            blocks = draw(2 * rows // 3) + draw(rows // 3, median=_LONG)
-            blocks[::4] = map(Block.disguised, blocks[::4])
-            sequences = _read_sequences(self.scanner, [_shifted(block, rng) for block in blocks])
-            if not len(sequences.adapter):
+def fit_two_sided(
+    scorer: TwoSidedScorer,
+    draw: Callable[[int], Cases | None],
+    steps: int,
+    batch: int,
+    rate: float,
+    rng: np.random.Generator,
+    time_used: Callable[[], float] = lambda: 0.0,
+) -> None:
+    optimizer, step = torch.optim.AdamW(scorer.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True), 0
+    for drawn in takewhile(bool, map(draw, count())):
+        cases = cast(Cases, drawn).beside(scorer)
+        order = np.concatenate([rng.permutation(len(cases.adapter)) for _ in range(_PASSES)])
+        for chosen in torch.from_numpy(order).to(cases.adapter.device).split(batch):
+            if (done := max(step / steps, time_used())) >= 1:
                 return
-            order = np.concatenate([rng.permutation(len(sequences.adapter)) for _ in range(_PASSES)])
-            for chosen in torch.from_numpy(order).split(_BATCH):
-                optimizer.param_groups[0]["lr"] = _RATE * min(step / 30 + 0.05, 1, 1.5 * (1 - done) + 0.01)
-                scores, faulty = (
-                    network(sequences.inputs[chosen], sequences.adapter[chosen]),
-                    sequences.faulty[chosen].float(),
-                )
-                optimizer.zero_grad()
-                loss = nn.functional.binary_cross_entropy_with_logits(scores, faulty, sequences.weight[chosen])
-                torch.autograd.backward(loss)
-                nn.utils.clip_grad_norm_(network.parameters(), 0.5, foreach=True)
-                optimizer.step()
-                step += 1
-                if (done := max(step / steps, time_used())) >= 1:
-                    break
-        self._store(min(rows, self.validation.rows_for(_CALIBRATION_POINTS)))
-
-    def _store(self, rows: int) -> None:
-        """Sets the threshold. A scorer that leaves more error than the causal scorer alone is made blank again."""
-        blocks = self.validation.faulty(rows, self.rng, unflagged=1.0, varied=False, kinds=DETECTED_KINDS)
-        scorer, unaudited, outcomes = self.model.two_sided, _outcome(self.repairer, blocks), {}
-        self.network.store(self.model)
-        for threshold in _THRESHOLDS:
-            scorer["head"]["threshold"] = threshold
-            outcomes[threshold] = _outcome(self.repairer, blocks)
-        allowed = min(outcome.altered for outcome in outcomes.values()) + ALTERED
-        scorer["head"]["threshold"] = threshold = min(t for t in outcomes if outcomes[t].altered <= allowed)
-        if outcomes[threshold].missed > unaudited.missed:
-            scorer.view(np.uint8)[:] = 0
+            optimizer.param_groups[0]["lr"] = rate * min(step / 30 + 0.05, 1, 1.5 * (1 - done) + 0.01)
+            optimizer.zero_grad()
+            torch.autograd.backward(cases.loss(scorer, chosen))
+            nn.utils.clip_grad_norm_(scorer.parameters(), 0.5, foreach=True)
+            optimizer.step()
+            step += 1
 
 
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     altered: float  # the share of the healthy points that stay replaced
     missed: float  # the error of the faulty points that do not, in spreads
 
 
-def _outcome(scanner: Scanner, blocks: list[Block]) -> _Outcome:
+def put_to_use(scorer: TwoSidedScorer, model: Model, trial: Callable[[], Outcome]) -> None:
+    """Stores the scorer, and sets its threshold by trials of the model.
+
+    One that leaves more error than the causal scorer alone is made blank, and then it overrules nothing.
+    """
+    stored, outcomes = model.two_sided, {}
+    stored.view(np.uint8)[:] = 0
+    unaudited = trial()
+    scorer.store(model)
+    for threshold in _THRESHOLDS:
+        stored["head"]["threshold"] = threshold
+        outcomes[threshold] = trial()
+    allowed = min(own.altered for own in outcomes.values()) + ALTERED
+    stored["head"]["threshold"] = threshold = min(t for t in outcomes if outcomes[t].altered <= allowed)
+    if outcomes[threshold].missed > unaudited.missed:
+        stored.view(np.uint8)[:] = 0
+
+
+def trial_blocks(part: Part, rows: int, rng: np.random.Generator) -> list[Block]:
+    return part.faulty(rows, rng, unflagged=1.0, varied=False, kinds=DETECTED_KINDS)
+
+
+def outcome(model: Model, blocks: list[Block]) -> Outcome:
     replaced = {id(block): np.zeros(block.truth.shape, np.bool_) for block in blocks}
 
     def drain(block: Block, _: State, output: Output) -> None:
@@ -172,7 +171,7 @@ def _outcome(scanner: Scanner, blocks: list[Block]) -> _Outcome:
         points, rows = (column[(rows >= 0) & (points["reason"] == Reason.DETECTED)] for column in (points, rows))
         replaced[id(block)][rows, points["channel"]] = points["method"] != Method.RESTORED
 
-    scan_blocks(scanner, blocks, drain)
+    scan_blocks(training_scanner(model, RepairOptions(detect="repair", max_gap=0)), blocks, drain)
     altered = np.concatenate([[False], *(replaced[id(b)][b.truth == b.dirty] for b in blocks)]).mean()
     missed = sum(np.nansum(np.abs(b.dirty - b.truth) / b.spread, where=~replaced[id(b)]) for b in blocks)
-    return _Outcome(float(altered), float(missed))
+    return Outcome(float(altered), float(missed))

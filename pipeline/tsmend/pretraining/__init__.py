@@ -1,0 +1,1 @@
+"""Makes the base model from generated signals. No real data goes in."""

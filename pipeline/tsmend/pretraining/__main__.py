@@ -1,0 +1,36 @@
+"""Rebuilds the base model: `python -m tsmend.pretraining`. Run it again to resume."""
+
+import argparse
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from tsmend.base import PATH
+from tsmend.pretraining.build import Build
+from tsmend.repairers.waves import choose_device
+
+
+def _commit() -> str:
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    return subprocess.run(describe, cwd=PATH.parent, capture_output=True, text=True).stdout.strip() or "unknown"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tsmend.pretraining", description=__doc__)
+    parser.add_argument("--out", type=Path, default=PATH, help="by default, the file in the package")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--effort", type=float, default=1.0, help="the share of the full work to do")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--commit", help="of the source, where that is no git checkout")
+    given = parser.parse_args()
+    device = choose_device(given.device)
+    command = f"{parser.prog} --seed {given.seed} --effort {given.effort:g} --device {device.type}"
+    origin = {"command": command, "seed": str(given.seed), "commit": given.commit or _commit()}
+    workers = max((os.process_cpu_count() or 1) - (device.type == "cuda"), 1)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    Build(given.out, origin, given.seed, given.effort, device, workers, partial(print, flush=True)).run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,171 @@
+"""The base model's training, in stages. The model is saved after each, so a run that is stopped goes on from there."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec import structs
+from numpy.typing import NDArray
+
+from tsmend.base import FOR_TRAINING
+from tsmend.model import Model
+from tsmend.pretraining.workshop import Task, Workshop
+from tsmend.pretraining.worlds import World, blank_base, detector_samples, repair_samples
+from tsmend.readings import WEEK
+from tsmend.training import detector, two_sided
+from tsmend.training.calibration import calibrate_networks, fit_regression
+from tsmend.training.drawing import fit_detector_regression, fit_expectation
+from tsmend.training.epochs import Clock, Epochs, private_torch
+from tsmend.training.learner import Learner
+from tsmend.training.recipes import RECIPES
+from tsmend.training.samples import Samples, joined
+
+_STEPS, _BATCH, _RATE, _DECAY = 10_000, 8192, 5e-3, 0.1
+_EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 384, 512, 256
+_ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 400, 2000, 5e-3
+_SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 600, 9000, 128, 8e-3
+_THRESHOLD_WORLDS, _WORLD_POINTS = 300, 4000
+_MOST_WORLDS = 0.8  # that must have no more marks than a trained model's history
+_REACH = 2400.0  # slots
+_LINEAR, _CAUSAL, _TWO_SIDED, _VALIDATION, _EPOCH, _THRESHOLDS = range(6)
+_REPAIRS = Task(repair_samples, Samples.joined, peers=True)
+
+
+@dataclass(frozen=True)
+class Build:
+    """`effort` is the share of the full work that is done."""
+
+    out: Path
+    origin: dict[str, str]
+    seed: int
+    effort: float
+    device: torch.device
+    workers: int
+    say: Callable[[str], object]
+
+    def run(self) -> Model:
+        work, stages = self.beside("stage"), (_fit_linear_models, _fit_causal, _fit_two_sided, _fit_networks)
+        with private_torch(self.seed):
+            model, done = self._resumed(work)
+            with closing(Workshop(model, self.seed, self.workers)) as workshop:
+                for number, stage in enumerate(stages[done:], done + 1):
+                    began = time.monotonic()
+                    torch.manual_seed(self.seed + number)
+                    stage(self, model, workshop)
+                    _with_origin(model, self.origin | {"stage": str(number)}).save(work)
+                    self.say(f"stage {number} of {len(stages)} took {time.monotonic() - began:.0f} s")
+        (model := _with_origin(model, self.origin)).save(self.out)
+        for path in (work, self.beside("checkpoint")):
+            path.unlink()
+        return model
+
+    def beside(self, suffix: str) -> Path:
+        return self.out.with_name(f"{self.out.name}.{suffix}")
+
+    def _resumed(self, work: Path) -> tuple[Model, int]:
+        if work.exists() and (model := Model.load(work)).settings.origin.items() >= self.origin.items():
+            self.say(f"resumed after stage {model.settings.origin['stage']}")
+            return model, int(model.settings.origin["stage"])
+        return blank_base(), 0
+
+    def scaled(self, amount: int, power: float = 0.5) -> int:
+        """Most work has two parts that each shrink by a square root, such as the steps and their size."""
+        return math.ceil(amount * self.effort**power)
+
+
+def _with_origin(model: Model, origin: dict[str, str]) -> Model:
+    return replace(model, settings=structs.replace(model.settings, origin=origin))
+
+
+def _lag_weights(world: World, _: np.random.Generator) -> list[NDArray[np.float32]] | None:
+    slow = world.stage and np.ptp(world.part.panel.times) > 2 * WEEK
+    return [world.part.model.adapters["lag_weights"][FOR_TRAINING]] if slow else None
+
+
+def _chained[T](lists: list[list[T]]) -> list[T]:
+    return list(chain.from_iterable(lists))
+
+
+def _fit_linear_models(build: Build, model: Model, workshop: Workshop) -> None:
+    adapters, worlds = model.adapters, build.scaled(_LINEAR_WORLDS)
+    adapters["far_shape"], adapters["far_memory"], adapters["far_width"], adapters["reach"] = 1, 0.5, 1.5, _REACH
+    weights = workshop.draw(Task(_lag_weights, _chained), 2 * worlds, _LINEAR, 0)
+    adapters["lag_weights"] = np.mean(weights, axis=0) if weights else 1
+    fit_detector_regression(model, workshop.draw(Task(detector_samples, Samples.joined), worlds, _LINEAR, 1).live)
+    fit_expectation(model, workshop.draw(_REPAIRS, worlds, _LINEAR, 2).live)
+    fit_regression(model.networks.reviser, workshop.draw(_REPAIRS, worlds, _LINEAR, 3).final)
+
+
+def _cases(world: World, rng: np.random.Generator) -> detector.Cases | None:
+    return detector.draw_cases(world.part, _WORLD_POINTS, rng)
+
+
+def _marked(world: World, rng: np.random.Generator) -> list[float]:
+    return [detector.marked(world.part.model, world.part.healthy(1, rng))]
+
+
+def _fit_causal(build: Build, model: Model, workshop: Workshop) -> None:
+    scorer = detector.CausalScorer(model)
+    detector.start_by_surprise(model)
+    draw = partial(workshop.draw, Task(_cases, joined), build.scaled(_ROUND_WORLDS, 0.75), _CAUSAL)
+    rng, steps = np.random.default_rng([build.seed, _CAUSAL]), build.scaled(_ROUND_STEPS)
+    detector.fit_causal(scorer.to(build.device), model, draw, _ROUNDS, steps, _CAUSAL_RATE, rng)
+    shares = partial(workshop.draw, Task(_marked, _chained), build.scaled(_THRESHOLD_WORLDS), _THRESHOLDS, _CAUSAL)
+    detector.lower_threshold(model, lambda: float(np.quantile(shares(), _MOST_WORLDS)) <= detector.MARKED)
+
+
+def _sequences(world: World, rng: np.random.Generator) -> detector.Cases | None:
+    return two_sided.draw_sequences(world.part, 1, rng)
+
+
+def _outcomes(world: World, rng: np.random.Generator) -> list[two_sided.Outcome]:
+    return [two_sided.outcome(world.part.model, two_sided.trial_blocks(world.part, 1, rng))]
+
+
+def _ahead[T](order: Callable[[int], Callable[[], list[T]]], join: Callable[[list[T]], T]) -> Callable[[int], T]:
+    """Each numbered draw is under way while the one before it is learnt from."""
+    waiting: dict[int, Callable[[], list[T]]] = {}
+
+    def draw(number: int) -> T:
+        result = waiting.pop(number, None) or order(number)
+        waiting[number + 1] = order(number + 1)
+        return join(result())
+
+    return draw
+
+
+def _fit_two_sided(build: Build, model: Model, workshop: Workshop) -> None:
+    scorer, rng = two_sided.TwoSidedScorer(model).to(build.device), np.random.default_rng([build.seed, _TWO_SIDED])
+    draw = _ahead(partial(workshop.order, Task(_sequences, joined), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED), joined)
+    steps, batch = build.scaled(_SEQUENCE_STEPS), build.scaled(_SEQUENCE_BATCH)
+    two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng)
+    outcomes = partial(
+        workshop.draw, Task(_outcomes, _chained), build.scaled(_THRESHOLD_WORLDS), _THRESHOLDS, _TWO_SIDED
+    )
+    two_sided.put_to_use(scorer.cpu(), model, lambda: two_sided.Outcome(*np.mean(outcomes(), axis=0)))
+
+
+def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:
+    steps, batch = build.scaled(_STEPS), build.scaled(_BATCH)
+    recipe = replace(RECIPES["default"], steps=steps, batch=batch, learning_rate=_RATE, decay=_DECAY)
+    plain, worlds = partial(repair_samples, varied=False), build.scaled(_VALIDATION_WORLDS)
+    held_out = workshop.draw(Task(plain, Samples.joined, peers=True), worlds, _VALIDATION)
+    mixed = np.zeros(len(model.adapters), np.bool_)
+    learner = Learner(model.networks, recipe, True, build.device, held_out, mixed)
+    order = partial(workshop.order, _REPAIRS, build.scaled(_EPOCH_WORLDS), _EPOCH)
+    draw = _ahead(order, lambda parts: Samples.joined([part.to(build.device) for part in parts]))
+
+    def report(step: int, steps: int, error: float) -> None:
+        build.say(f"step {step:,} of {steps:,}, best validation error {error:.4f}")
+
+    checkpoint = build.beside("checkpoint")
+    for finding in Epochs(learner, draw, build.seed, Clock(), str(build.origin), checkpoint, report).finish():
+        build.say(finding)
+    calibrate_networks(learner)

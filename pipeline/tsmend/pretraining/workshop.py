@@ -1,0 +1,54 @@
+"""Other processes make the worlds and draw from them, while this one learns. A world follows from its numbers alone."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from tsmend.model import Model
+from tsmend.pretraining.worlds import Tables, World, make_world
+
+_AT_ONCE = 8  # worlds in a job
+
+
+@dataclass(frozen=True)
+class Task[T]:
+    """What to take from each world, and how several such results become one."""
+
+    draw: Callable[[World, np.random.Generator], T | None]
+    join: Callable[[list[T]], T]
+    peers: bool = False  # choosing them is slow, and only the generator and the reviser read them
+
+
+class Workshop:
+    def __init__(self, model: Model, seed: int, workers: int) -> None:
+        self._model, self._seed = model, seed
+        self._pool = ProcessPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+
+    def order[T](self, task: Task[T], worlds: int, *numbers: int) -> Callable[[], list[T]]:
+        """Starts drawing with the model as it stands. The result waits for the jobs, and gives what each has joined."""
+        tables = Tables(*(getattr(self._model, name).copy() for name in Tables._fields))
+        jobs = [
+            self._pool.submit(_work, task, tables, [self._seed, *numbers, job]) for job in range(-(-worlds // _AT_ONCE))
+        ]
+        return partial(_gathered, jobs)
+
+    def draw[T](self, task: Task[T], worlds: int, *numbers: int) -> T:
+        return task.join(self.order(task, worlds, *numbers)())
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _gathered[T](jobs: list[Future[T | None]]) -> list[T]:
+    return [found for job in jobs if (found := job.result()) is not None]
+
+
+def _work[T](task: Task[T], tables: Tables, numbers: list[int]) -> T | None:
+    rngs = (np.random.default_rng([*numbers, number]) for number in range(_AT_ONCE))
+    worlds = ((make_world(tables, rng, task.peers), rng) for rng in rngs)
+    found = (task.draw(world, rng) for world, rng in worlds if len(world.part))
+    return task.join(kept) if (kept := [one for one in found if one is not None]) else None

@@ -1,0 +1,132 @@
+"""The loop that trains the generator and the reviser.
+
+Every random choice follows from the seed and the epoch, so a run that resumes ends as an unbroken one would.
+"""
+
+import copy
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tsmend.training import checkpoint as checkpoints
+from tsmend.training.learner import Learner
+from tsmend.training.samples import Samples
+
+OnProgress = Callable[[int, int, float], None]
+
+PASSES, _VALIDATIONS = 3, 8
+
+
+@dataclass
+class Clock:
+    """The time budget. A part of it is kept back for calibration."""
+
+    seconds: float = math.inf
+    began: float = field(default_factory=time.monotonic)
+
+    def used(self) -> float:
+        return (time.monotonic() - self.began) / (0.9 * self.seconds)
+
+
+@contextmanager
+def private_torch(seed: int) -> Iterator[None]:
+    """The networks are small: one thread is as fast as several, and gives the same weights on any machine size."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Epochs:
+    """The loop of epochs. Each draws fresh faults by its number, and ends with a checkpoint."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        draw: Callable[[int], Samples],
+        seed: int,
+        clock: Clock,
+        key: str,
+        path: Path | None,
+        report: OnProgress,
+    ) -> None:
+        self.learner, self.draw, self.seed = learner, draw, seed
+        self.clock, self.path, self.report = clock, path, report
+        self.best = copy.deepcopy(learner.networks)
+        self.progress = (path and checkpoints.resume(path, learner, self.best, key)) or checkpoints.Progress(key)
+        self._clock_start = min(clock.used(), 0.9)
+        clock.began -= self.progress.seconds
+
+    def _done(self) -> float:
+        by_time = (self.clock.used() - self._clock_start) / (1 - self._clock_start)
+        return max(self.progress.step / self.learner.recipe.steps, by_time)
+
+    def finish(self) -> list[str]:
+        """Trains to the end, and leaves the best weights in the networks."""
+        progress, steps = self.progress, self.learner.recipe.steps
+        findings = [f"Resumed from the checkpoint at step {progress.step:,}."] if progress.step else []
+        if not progress.step:
+            self._validate()
+        while self._done() < 1:
+            before, began = progress.step, time.monotonic()
+            if not self._epoch():
+                findings.append(
+                    f"The loss diverged at step {progress.step:,}; the model is the best checkpoint before it."
+                )
+                break
+            if (
+                self._done() >= 1
+                or progress.step * _VALIDATIONS // steps > before * _VALIDATIONS // steps
+                or self.clock.seconds < math.inf
+            ):
+                self._validate()
+            progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + time.monotonic() - began
+            if self.path:
+                checkpoints.save(self.path, self.learner, self.best, progress)
+            self.report(progress.step, steps, progress.best_errors[0])
+        else:
+            if progress.step < steps:
+                findings.append(f"The time budget ended training after {progress.step:,} of {steps:,} steps.")
+        self.learner.networks.load_state_dict(self.best.state_dict())
+        return findings
+
+    def _epoch(self) -> bool:
+        """False if the loss diverged."""
+        progress, recipe = self.progress, self.learner.recipe
+        rng = np.random.default_rng([self.seed, progress.epoch])
+        torch.manual_seed(int(rng.integers(2**62)))
+        samples = self.draw(progress.epoch)
+        losses = defaultdict(list)
+        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(PASSES)):
+            for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
+                if not math.isfinite(loss):
+                    return False
+                losses[name].append(loss)
+            progress.step += 1
+            if self._done() >= 1:
+                break
+        for name, values in losses.items():
+            progress.curves.setdefault(name, []).append((progress.step, float(np.mean(values))))
+        return True
+
+    def _validate(self) -> None:
+        """The generator and the reviser each keep their own best weights."""
+        progress, pairs = self.progress, zip(self.learner.networks.children(), self.best.children(), strict=True)
+        for which, (error, (network, best)) in enumerate(zip(self.learner.validate(), pairs, strict=True)):
+            if math.isfinite(error):
+                progress.curves.setdefault(("validation", "final validation")[which], []).append((progress.step, error))
+            if error < progress.best_errors[which]:
+                progress.best_errors[which], progress.best_steps[which] = error, progress.step
+                best.load_state_dict(network.state_dict())
