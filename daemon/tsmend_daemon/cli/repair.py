@@ -47,7 +47,7 @@ def repair(
     out
         The file to write. Its name ends in .csv, .tsv, .parquet, .jsonl or .xlsx.
     model
-        The file that train wrote.
+        The file that train wrote. By default the base model, which needs no training.
     method
         In place of a model, a classical repair.
     events

@@ -138,8 +138,9 @@ class Outcome:
 def run(job: Job, traced: bool) -> Iterator[Outcome]:
     """Events, the report and plots need a `traced` run, which keeps every point on disk."""
     way, notes, spiked = job.way, Counter[int](), False
+    labels: dict[str, int] | None = {} if way.mapping else None
     with (
-        open_parser(job.source, job.overrides, way.mapping, way.period, {} if way.mapping else None) as parser,
+        open_parser(job.source, job.overrides, way.mapping, way.period, labels, booleans=way.takes_booleans) as parser,
         gathered_patches() as patches,
         tracing() as tracer,
     ):

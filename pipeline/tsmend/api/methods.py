@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tsmend.api.models import PathLike, load, mapping_of
 from tsmend.api.scans import Scans
@@ -14,40 +14,46 @@ from tsmend.series.rules import ALL, Rules, for_channels, may_replace, rule_for
 from tsmend.tables.history import in_batches, whole
 from tsmend.tables.mapping import Mapping, flag_name
 from tsmend.tables.parsing import Parser, TableChunk
-
-if TYPE_CHECKING:
-    from tsmend.api.classical import Classical
-    from tsmend.model import Model
+lazy from tsmend.api.classical import Classical, repair_classically
+lazy from tsmend.api.coverage import describe_unknown, series_in
+lazy from tsmend.base import base_model
+lazy from tsmend.engine.engine import Engine
+lazy from tsmend.model import Model
 
 
 @dataclass(frozen=True)
 class ByModel:
-    model: Model
+    model: Model | None  # None for the base model, which takes its channels from the table
     options: RepairOptions
     rules: Rules
     truths_stand_alone: bool = True
 
     @property
-    def mapping(self) -> Mapping:
-        return mapping_of(self.model)
+    def takes_booleans(self) -> bool:
+        return self.model is None
 
     @property
-    def period(self) -> int:
-        return rule_for(self.rules, None, ALL).period_length or self.model.period
+    def mapping(self) -> Mapping | None:
+        return mapping_of(self.model) if self.model else None
+
+    @property
+    def period(self) -> int | None:
+        return rule_for(self.rules, None, ALL).period_length or (self.model.period if self.model else None)
 
     @property
     def audited(self) -> bool:
-        return self.options.revise and may_replace((*self.model.rules, *self.rules), self.options.detect)
+        stored = self.model.rules if self.model else ()
+        return self.options.revise and may_replace((*stored, *self.rules), self.options.detect)
 
     def stepper(self, parser: Parser) -> Step:
-        from tsmend.engine.engine import Engine
-
-        rules = for_channels(self.rules, self.model.channels, open_ended=parser.mapping.is_long)
-        return Scans(Engine(self.model, self.options, rules, twice=True))
+        model = self.model or base_model(parser.mapping.channels, timezone=parser.mapping.timezone)
+        rules = for_channels(self.rules, model.channels, open_ended=bool(self.model) and parser.mapping.is_long)
+        return Scans(Engine(model, self.options, rules, twice=True))
 
     def batches(self, parser: Parser) -> Iterator[TableChunk]:
-        from tsmend.api.coverage import describe_unknown, series_in
-
+        if self.model is None:
+            yield from in_batches(parser)
+            return
         series = set[tuple[str, int]]()
         for batch in in_batches(parser):
             series.update(series_in(batch, parser))
@@ -63,6 +69,7 @@ class Classically:
     model: None = None
     mapping: None = None
     audited: bool = False
+    takes_booleans: bool = False
 
     @property
     def truths_stand_alone(self) -> bool:
@@ -74,8 +81,6 @@ class Classically:
         return rule_for(self.rules, None, ALL).period_length or None
 
     def stepper(self, parser: Parser) -> Step:
-        from tsmend.api.classical import repair_classically
-
         mapping, say = parser.mapping, parser.columns.notes.append
         rules = for_channels(self.rules, mapping.channels)
         settings: dict[str, Any] = self.settings | {"rules": rules, "timezone": mapping.timezone, "found": say}
@@ -99,13 +104,13 @@ def way_of(
     imr = [name for name in settings if name.startswith("imr_")]
     if imr and method != "imr":
         raise SettingError(f"{flag_name(imr[0])} goes with --method imr")
-    if model is not None and method is None:
+    if method is None:
         options = repair_options(settings, revise=not live)
-        return ByModel(load(model), options, rules)
-    if method is None or model is not None:
+        return ByModel(None if model is None else load(model), options, rules)
+    if model is not None:
         raise SettingError("give either --model or --method")
     settings = {name: value for name, value in settings.items() if (name, value) != ("detect", "off")}
     if unused := settings.keys() - {"max_gap", *imr} | ({"live"} if live else set()):
-        raise SettingError(f"{flag_name(min(unused))} needs --model")
+        raise SettingError(f"{flag_name(min(unused))} does not go with --method")
     RepairOptions(max_gap=settings.get("max_gap", 0))
     return Classically(method, rules, settings)

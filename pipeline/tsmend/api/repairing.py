@@ -40,7 +40,7 @@ def repair(
     data
         A polars or pandas frame, an array of (time, sensor, channel), a file, several, or a folder.
     model
-        What `train` or `load` returned, or its file.
+        What `train` or `load` returned, or its file. By default the base model, which needs no training.
     out
         Write the table to this file, in bounded memory, and return nothing.
     events

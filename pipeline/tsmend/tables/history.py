@@ -36,16 +36,19 @@ def open_parser(
     stored: Mapping | None,
     period: int | None,
     new_labels: dict[str, int] | None = None,
+    *,
+    booleans: bool = False,
 ) -> Iterator[Parser]:
     """`stored` is a model's mapping, whose channels stand. `period` gives an array its times.
 
     `new_labels` gathers a long table's labels that the model lacks. Channels that are named for this run allow none.
+    With `booleans`, a column or a label that holds nothing else is a channel too.
     """
     mapping, chosen = (stored or Mapping()).overridden(overrides), given(overrides)
     if stored and stored.channels and mapping.channels != stored.channels:
         raise SettingError(f"the model's channels are {listing(stored.channels)}; --fields maps them to other columns")
     with open_table(source, mapping, period) as table, blamed_on(table.name):
-        yield Parser(table, resolve(table, mapping, chosen), None if "channels" in chosen else new_labels)
+        yield Parser(table, resolve(table, mapping, chosen, booleans), None if "channels" in chosen else new_labels)
 
 
 def read_history(

@@ -123,10 +123,9 @@ def test_an_array_comes_back_in_its_shape(healthy, model):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "either"),
         ({"method": "hold", "model": "m"}, "either"),
-        ({"method": "hold", "live": True}, "--live needs --model"),
-        ({"method": "hold", "detect": "repair"}, "--detect needs --model"),
+        ({"method": "hold", "live": True}, "--live does not go with --method"),
+        ({"method": "hold", "detect": "repair"}, "--detect does not go with --method"),
         ({"method": "hold", "imr_order": 2}, "--method imr"),
         ({"method": "hold", "max_gap": -1}, "max_gap"),
         ({"method": "hold", "timzone": "UTC"}, "did you mean timezone"),

@@ -59,8 +59,8 @@ class Columns:
         return [name for name in table.schema if name not in used]
 
 
-def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Columns:
-    """`chosen` holds the parts of `mapping` that the user gave for this run."""
+def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any], booleans: bool = False) -> Columns:
+    """`chosen` holds the parts of `mapping` that the user gave for this run. `booleans` may be guessed as channels."""
     if table.sample.is_empty():
         raise InputError(f"{table.name} has no rows")
     _require_named(table, chosen)
@@ -81,7 +81,9 @@ def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> Columns:
         refuse_repeated_times(table, mapping, keys)
     if not declined and not keys and (not mapping.channels or "channels" in chosen):
         refuse_interleaved_series(table, mapping)
-    mapping, values, notes = _long(table, mapping, label, value) if label and value else _wide(table, mapping, sensor)
+    mapping, values, notes = (
+        _long(table, mapping, label, value, booleans) if label and value else _wide(table, mapping, sensor, booleans)
+    )
     if label and "channels" in chosen:  # a model remembers these, and takes any other label for a new series
         left_out = labels_besides(table, label, [*map(mapping.field_of, mapping.channels), *mapping.skip_channels])
         mapping = replace(mapping, skip_channels=(*mapping.skip_channels, *left_out))
@@ -137,19 +139,23 @@ def _require_quality(table: Table, columns: Columns, chosen: dict[str, Any]) -> 
         )
 
 
-def _long(table: Table, mapping: Mapping, label: str, value: str) -> tuple[Mapping, tuple[Values, ...], list[str]]:
+def _long(
+    table: Table, mapping: Mapping, label: str, value: str, booleans: bool
+) -> tuple[Mapping, tuple[Values, ...], list[str]]:
     if not mapping.channels:
-        refuse_two_spellings(table, mapping, label, labels := guess_labels(table, label, value))
+        refuse_two_spellings(table, mapping, label, labels := guess_labels(table, label, value, booleans))
         mapping = replace(mapping, channels=_named(mapping, labels))
     return mapping, (Values(value, table.find(f"{value}_flag"), table.find(f"{value}_truth"), 0),), []
 
 
-def _wide(table: Table, mapping: Mapping, sensor: str | None) -> tuple[Mapping, tuple[Values, ...], list[str]]:
+def _wide(
+    table: Table, mapping: Mapping, sensor: str | None, booleans: bool
+) -> tuple[Mapping, tuple[Values, ...], list[str]]:
     notes: list[str] = []
     if not mapping.channels:
         taken = {sensor, *mapping.time_field, table.find(mapping.flag_field), *_companions(table)}
         taken |= {table.find(name) for name in (*mapping.flag_fields.values(), *mapping.truth_fields.values())}
-        fields, notes = guess_channels(table, [name for name in table.schema if name not in taken], mapping)
+        fields, notes = guess_channels(table, [name for name in table.schema if name not in taken], mapping, booleans)
         mapping = replace(mapping, channels=_named(mapping, fields))
     values = tuple(filter(None, (_values_of(table, mapping, index) for index in range(len(mapping.channels)))))
     if not values:

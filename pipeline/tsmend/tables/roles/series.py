@@ -59,10 +59,12 @@ def guess_long_form(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> t
     )
 
 
-def guess_labels(table: Table, label: str, value: str) -> list[str]:
+def guess_labels(table: Table, label: str, value: str, booleans: bool) -> list[str]:
     """The long form's channels in order of appearance: the labels that ever have a number, or are always empty."""
     text = pl.col(value).cast(pl.String).fill_null("").str.strip_chars()
     numbered, empty = text.str.contains(r"^[-+−]?[.,]?\d").any(), (text == "").all() & (pl.len() > 2)
+    if booleans:
+        numbered |= _are_booleans(text)
     labels = table.rows.group_by(names_in(label, table.schema[label]), maintain_order=True).agg(numbered | empty)
     labels = labels.filter(pl.col(value), ~pl.col(label).str.contains(LOG_ENTRY)).select(label)
     found: list[str] = table.collect(labels.head(_MOST_LABELS + 1)).to_series().to_list()
@@ -80,11 +82,17 @@ def labels_besides(table: Table, label: str, fields: Sequence[str]) -> list[str]
     return sorted(name for name in labels if plain(name) not in taken)
 
 
-def guess_channels(table: Table, names: Sequence[str], mapping: Mapping) -> tuple[list[str], list[str]]:
+def guess_channels(
+    table: Table, names: Sequence[str], mapping: Mapping, booleans: bool = False
+) -> tuple[list[str], list[str]]:
     """The columns that hold measurements, and notes of the others."""
     cells = table.collect(table.rows.select(map(pl.col, names)))
     times = parse_times(table.sample.select(time_cells(mapping.time_field)).to_series(), mapping)
-    numeric = [name for name in names if _is_numeric(cells[name], no_data_of(mapping))]
+    numeric = [
+        name
+        for name in names
+        if _is_numeric(cells[name], no_data_of(mapping)) or (booleans and _is_switch(cells[name]))
+    ]
     codes = [name for name in numeric if _is_quality(cells[name])]
     if not (channels := [name for name in numeric if name not in codes and not _is_time(table.sample[name], times)]):
         raise InputError(f"{table.name} has no column of measurements among {listing(table.schema)}: give --channels")
@@ -127,6 +135,19 @@ def _is_numeric(cells: pl.Series, no_data: float) -> bool:
     if plain(cells.name) in ("state", *_VALUE_NAMES):  # the one column of many sensors, some of which send words
         words = min(words, 2)
     return len(known) + adorned > words and not (_COUNT_NAME.fullmatch(plain(cells.name)) and _counts_rows(known))
+
+
+def _is_switch(cells: pl.Series) -> bool:
+    """A column of booleans that is not named as a flag or a quality."""
+    if not (cells.dtype == pl.Boolean or is_text(cells.dtype)) or _NO_MEASURE.fullmatch(plain(cells.name)):
+        return False
+    named_as_quality = _QUALITY_WORD.search(words_of(cells.name))
+    return not named_as_quality and bool(pl.select(_are_booleans(pl.lit(cells.unique()).cast(pl.String))).item())
+
+
+def _are_booleans(text: pl.Expr) -> pl.Expr:
+    """`off` alone may be a word for a missing point, or one of several modes."""
+    return text.str.contains(f"{BOOLEAN}|{NO_VALUE}").all() & text.str.contains(r"(?i)^\s*(true|false|on)\s*$").any()
 
 
 def _is_quality(cells: pl.Series) -> bool:
