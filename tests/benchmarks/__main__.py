@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from tests.benchmarks import files, formats, latency, memory, recursion, throughput
+from tests.benchmarks import files, formats, gpu, latency, memory, recursion, throughput
 from tests.benchmarks.bench import Bench
 
 TABLES = {
@@ -20,6 +20,7 @@ TABLES = {
     "latency": latency.table,
     "formats": formats.table,
     "recursion": recursion.table,
+    "gpu": gpu.table,
     "memory": memory.table,
     "repair": files.repairing,
     "train": files.training,
@@ -36,10 +37,10 @@ def print_table(rows):
 def hardware():
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    card = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     return (
         f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {gpu}; Python {platform.python_version()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {card}; Python {platform.python_version()}, "
         f"torch {torch.__version__}; load average {os.getloadavg()[0]:.1f} at the start"
     )
 

@@ -12,6 +12,7 @@ from tsmend.durations import format_duration
 from tsmend.errors import SettingError
 from tsmend.model import Model
 from tsmend_daemon.checking.cluster import judge_topics, judge_transactions
+from tsmend_daemon.checking.device import judge_device
 from tsmend_daemon.checking.finding import Finding
 from tsmend_daemon.checking.messages import judge_messages
 from tsmend_daemon.checking.outcome import judge_outcome
@@ -45,8 +46,7 @@ async def run_checks(settings: ServeSettings, report: Callable[[Finding], None])
         partitions = topics[settings.input_topic].partitions
         newest = await reader.newest(count := max(_SAMPLE // partitions, _LEAST_A_PARTITION))
     loaded = Loaded.load(settings)
-    report(Finding("device", loaded.engine.device))
-    for finding in judge_topics(topics, settings, loaded.engine.horizon):
+    for finding in chain(judge_device(loaded.engine.runner), judge_topics(topics, settings, loaded.engine.horizon)):
         report(finding)
     decoded = _decode(newest, partitions, loaded)
     for finding in judge_messages(decoded, model, loaded.rules):

@@ -29,7 +29,7 @@ from tsmend.peers.table import Peers
 from tsmend.readings import HOUR, WEEK, Mark, Readings, marks_of
 from tsmend.repairers.finish import finish
 from tsmend.repairers.points import Output
-from tsmend.repairers.waves import Runner
+from tsmend.repairers.runner import Runner
 from tsmend.repairs import Result
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import fit_rings, span_of
@@ -203,23 +203,23 @@ class Engine(Scanner):
         """`twice` says that the readings can be scanned again: see `retrace`."""
         options = options or RepairOptions()
         super().__init__(Catalog(model, rules, options.detect), options, keep_ends=twice and options.revise)
-        self._runner = Runner(model.networks, options.device)
+        self.runner = Runner(model.networks, options.device)
         self._warm()
 
     @property
     def device(self) -> str:
-        return str(self._runner.device)
+        return str(self.runner.device)
 
     @property
     def device_failures(self) -> int:
-        return self._runner.failures
+        return self.runner.failures
 
     def step(self, parts: Sequence[Part], config: ScanConfig | None = None) -> list[Result]:
         """Repairs a batch from each of several streams. Each state may appear once."""
         found: list[list[NDArray[np.uint8]]] = [[] for _ in parts]
 
         def drain(output: Output) -> None:
-            self._runner.run(output, [state.carry for state, _ in parts])
+            self.runner.run(output, [state.carry for state, _ in parts])
             points = output.points[: output.counts["points"]]
             owners, rows = points["part"], points.view(np.uint8).reshape(-1, points.itemsize)
             for number in np.flatnonzero(np.bincount(owners)).tolist():

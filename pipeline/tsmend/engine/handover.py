@@ -12,6 +12,7 @@ from tsmend.engine.clock import SENSOR
 from tsmend.engine.state import State
 from tsmend.errors import ModelError
 from tsmend.formats.records import Arrays, flatten, unflatten
+from tsmend.repairers.passes import Carries
 from tsmend.series.profile import NO_PEERING, NO_SHAPE, OWN, PERIODIC, TRAINED
 from tsmend.windows.long_ring import fit_rings
 from tsmend.windows.rings import SERIES
@@ -25,7 +26,7 @@ def export(state: State) -> tuple[Arrays, dict[str, str]]:
     catalog, sensors, series = state.catalog, len(state.keys), state.series_rows
     arrays = flatten("series", state.series[:series]) | flatten("sensors", state.sensor_records[:sensors])
     arrays |= flatten("clock", state.clock) | {"table": state.table[:sensors]}
-    arrays |= {"long": state.long[:series], "carry": state.carry[:series]}
+    arrays |= {"long": state.long[:series], "carry": state.carry.values[:series]}
     arrays["names"] = np.frombuffer(msgspec.json.encode(state.keys), np.uint8)
     channels, ids = json.dumps(catalog.model.channels), dict.fromkeys(("model_id", "weights_id"), catalog.model_id)
     return arrays, {"state_version": str(VERSION), "channels": channels, **ids}
@@ -40,20 +41,20 @@ def restore(state: State, arrays: Arrays, meta: dict[str, str]) -> None:
             arrays, meta = _MIGRATIONS[number](arrays, meta)
         arrays, channels = dict(arrays), json.loads(meta["channels"])
         state.keys = msgspec.json.decode(arrays["names"].tobytes(), type=list[Key | None])
-        state.long, state.carry = (np.require(arrays[name], np.float32, ["C", "W", "O"]) for name in ("long", "carry"))
+        state.long, carry = (np.require(arrays[name], np.float32, ["C", "W", "O"]) for name in ("long", "carry"))
         state.table, state.series_rows = np.array(arrays["table"], np.int32), len(state.long)
         state.series, state.sensor_records = np.zeros(len(state.long), SERIES), np.zeros(len(state.keys), SENSOR)
         for name, records in (("series", state.series), ("sensors", state.sensor_records), ("clock", state.clock)):
             unflatten(name, arrays, records)
         fits = state.table.shape == (len(state.keys), len(channels)) and state.table.max(initial=-1) < len(state.series)
-        if not (fits and state.long.ndim == state.carry.ndim == 2 and len(state.carry) == len(state.series)):
+        if not (fits and state.long.ndim == carry.ndim == 2 and len(carry) == len(state.series)):
             raise ValueError("its parts do not fit each other")
     except (KeyError, TypeError, ValueError, msgspec.MsgspecError) as error:
         raise ModelError(f"the state is damaged: {error}") from None
     state.rows = {key: row for row, key in enumerate(state.keys) if key is not None}
     state.free_sensors = [row for row, key in enumerate(state.keys) if key is None]
     state.free_series = np.setdiff1d(np.arange(len(state.series)), state.table).tolist()
-    state.owners = np.zeros(len(state.series), np.int64)
+    state.owners, state.carry = np.zeros(len(state.series), np.int64), Carries(carry)
     _take_over(state, state.catalog, channels, meta["model_id"], meta["weights_id"])
 
 
@@ -84,7 +85,7 @@ def _take_over(state: State, catalog: Catalog, channels: Sequence[str], model_id
         old, state.long = state.long, np.zeros((len(state.long), model.cells), np.float32)
         fit_rings(catalog.schema.layout, state.series, old, state.long)
     if weights_id not in (catalog.model_id, model.settings.former_id):  # it starts each open run again from the rings
-        state.carry = np.zeros((len(state.series), model.networks.generator.carry), np.float32)
+        state.carry = Carries(np.zeros((len(state.series), model.networks.generator.carry), np.float32))
         state.series["primed"] = False
     state.link(np.unique(sensors), rows)
 

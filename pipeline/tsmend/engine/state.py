@@ -14,6 +14,7 @@ from tsmend.engine.scan import Sensors
 from tsmend.features.final import RUN_END
 from tsmend.kernels import Records
 from tsmend.model import Model
+from tsmend.repairers.passes import Carries
 from tsmend.series.profile import AUTO, NO_SHAPE, OWN
 from tsmend.windows.dynamics import STUDY
 from tsmend.windows.rings import SERIES, Store
@@ -48,7 +49,7 @@ class State:
         self.table = np.zeros((0, len(model.channels)), np.int32)  # each sensor's series, or -1
         self.series = np.zeros(0, SERIES)
         self.long = np.zeros((0, model.cells), np.float32)
-        self.carry = np.zeros((0, model.networks.generator.carry), np.float32)
+        self.carry = Carries(np.zeros((0, model.networks.generator.carry), np.float32))
         self.owners = np.zeros(0, np.int64)  # each series' sensor
         self.series_rows = 0  # in use or free
         self.free_sensors: list[int] = []
@@ -112,7 +113,7 @@ class State:
         reused = [self.free_series.pop() for _ in range(min(len(sensors), len(self.free_series)))]
         first, self.series_rows = self.series_rows, self.series_rows + len(sensors) - len(reused)
         rows = np.concatenate([np.array(reused, np.int64), np.arange(first, self.series_rows)])
-        _grow(self.series_rows, self.series, self.long, self.carry, self.owners)
+        _grow(self.series_rows, self.series, self.long, self.carry.values, self.owners)
         self.table[sensors, columns], self.series["row"][rows] = rows, rows
         self.series["siblings"][rows] = -1
         self.series["profile"][rows] = self.catalog.profiles(self.keys_of(sensors), columns)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tsmend.base import PATH
 from tsmend.pretraining.build import Build
-from tsmend.repairers.waves import choose_device
+from tsmend.repairers.devices import choose_device
 
 
 def _commit() -> str:

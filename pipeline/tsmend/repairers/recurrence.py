@@ -6,6 +6,7 @@ square of the runs' length on the CPU, and records a dozen operations for each w
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,27 +18,32 @@ def _before(outputs: Tensor, first: Tensor, waves: list[int]) -> Tensor:
     return torch.cat([first, *(wave[:count] for wave, count in zip(outputs.split(waves), waves[1:], strict=False))])
 
 
-def last_of_runs(outputs: Tensor, waves: list[int]) -> Tensor:
-    if len(waves) == 1:
-        return outputs
-    ended = [wave[later:] for wave, later in zip(outputs.split(waves), [*waves[1:], 0], strict=True)]
-    return torch.cat(ended[::-1])
+def last_points(waves: list[int]) -> Tensor:
+    """The place of each run's last point."""
+    sizes, runs = np.array(waves), np.arange(waves[0])
+    lengths = np.searchsorted(-sizes, -runs)
+    return torch.from_numpy((sizes.cumsum() - sizes)[lengths - 1] + runs)
+
+
+def _recur(read: Tensor, first: Tensor, weight: Tensor, bias: Tensor, waves: list[int]) -> tuple[Tensor, ...]:
+    """A GRU's outputs, and the gates behind them. `read` is what the inputs add to the reset, update and new gates."""
+    width, state, by_state = first.shape[1], first, weight.T.contiguous()
+    sums, outputs = read + bias, read.new_empty(len(read), first.shape[1])
+    sums[:, 2 * width :] = bias[2 * width :]
+    new = read[:, 2 * width :].clone(memory_format=torch.contiguous_format)
+    parts = (part.split(waves) for part in (sums, sums[:, : 2 * width], *sums.chunk(3, 1), new, outputs))
+    for count, total, gates, reset, update, recalled, fresh, output in zip(waves, *parts, strict=True):
+        state = state if state.shape[0] == count else state[:count]
+        total.addmm_(state, by_state)
+        gates.sigmoid_()
+        state = torch.lerp(fresh.addcmul_(reset, recalled).tanh_(), state, update, out=output)
+    return outputs, sums, new
 
 
 class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, read: Tensor, first: Tensor, weight: Tensor, bias: Tensor, waves: list[int]) -> Tensor:
-        """`read` is what the inputs add to the reset, update and new gates."""
-        width, state, by_state = first.shape[1], first, weight.T.contiguous()
-        sums, outputs = read + bias, read.new_empty(len(read), first.shape[1])
-        sums[:, 2 * width :] = bias[2 * width :]
-        new = read[:, 2 * width :].clone(memory_format=torch.contiguous_format)
-        parts = (sums, sums[:, : 2 * width], *sums.chunk(3, 1), new, outputs)
-        for total, gates, reset, update, recalled, fresh, output in zip(*(p.split(waves) for p in parts), strict=True):
-            state = state if len(state) == len(total) else state[: len(total)]
-            total.addmm_(state, by_state)
-            gates.sigmoid_()
-            state = torch.lerp(fresh.addcmul_(reset, recalled).tanh_(), state, update, out=output)
+        outputs, sums, new = _recur(read, first, weight, bias, waves)
         ctx.save_for_backward(sums, new, _before(outputs, first, waves), weight)
         ctx.waves = waves
         return outputs
@@ -60,21 +66,26 @@ class _Gru(torch.autograd.Function):
         return of_read, of_first, of_sums.T @ before, of_sums.sum(0), None
 
 
-def sweep(gru: nn.GRU, inputs: Tensor, waves: list[int], first: Tensor) -> tuple[Tensor, Tensor]:
-    """A GRU's output for each point, and each run's last."""
-    if not inputs.requires_grad:
-        packed, last = gru(PackedSequence(inputs, torch.tensor(waves)), first[None].contiguous())
-        return packed.data, last[0]
-    from_inputs, from_state, input_bias, state_bias = gru.parameters()
-    read = functional.linear(inputs, from_inputs, input_bias)
-    outputs: Tensor = _Gru.apply(read, first, from_state, state_bias, waves)
-    return outputs, last_of_runs(outputs.detach(), waves)
+def torch_sweep(gru: nn.GRU, inputs: Tensor, waves: list[int], first: Tensor) -> Tensor:
+    """By torch's own GRU, which on a GPU is cuDNN's."""
+    outputs: Tensor = gru(PackedSequence(inputs, torch.tensor(waves)), first[None].contiguous())[0].data
+    return outputs
+
+
+def sweep(gru: nn.GRU, inputs: Tensor, waves: list[int], first: Tensor) -> Tensor:
+    """A GRU's output for each point."""
+    from_inputs, from_state, input_bias, state_bias = gru.all_weights[0]
+    if len(waves) == 1:
+        return torch.gru_cell(inputs, first, from_inputs, from_state, input_bias, state_bias)
+    given = functional.linear(inputs, from_inputs, input_bias), first, from_state, state_bias, waves
+    outputs: Tensor = _Gru.apply(*given) if inputs.requires_grad else _recur(*given)[0]
+    return outputs
 
 
 def _carried(first: Tensor, kept: Tensor, change: Tensor, waves: list[int]) -> Tensor:
     outputs, last = change.clone(), first
-    for output, keep in zip(outputs.split(waves), kept.split(waves), strict=True):
-        last = output.addcmul_(keep, last[: len(output)])
+    for count, output, keep in zip(waves, outputs.split(waves), kept.split(waves), strict=True):
+        last = output.addcmul_(keep, last if last.shape[0] == count else last[:count])
     return outputs
 
 

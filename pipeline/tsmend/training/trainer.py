@@ -20,7 +20,7 @@ from tsmend.errors import InputError
 from tsmend.model import Model
 from tsmend.options import TrainOptions
 from tsmend.readings import Readings
-from tsmend.repairers.waves import choose_device
+from tsmend.repairers.devices import choose_device
 from tsmend.series.rules import Rules
 from tsmend.training.blocks import split
 from tsmend.training.calibration import Comparison, calibrate_networks, fit_long_runs

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
-from tsmend.repairers.recurrence import carry_on, sweep
+from tsmend.repairers.recurrence import carry_on, last_points, sweep, torch_sweep
 
 WAVES = [[3], [5, 5, 3, 2, 2, 1]]
 
@@ -17,10 +16,15 @@ def test_the_gru_of_training_has_the_outputs_and_gradients_of_torchs_own(waves):
         torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((sum(waves), 4), (waves[0], 6))
     )
     weights, sources = torch.randn(sum(waves), 6), [inputs, first, *gru.parameters()]
-    ours, our_last = sweep(gru, inputs, waves, first)
-    theirs, their_last = gru(PackedSequence(inputs, torch.tensor(waves)), first[None])
-    torch.testing.assert_close((ours, our_last), (theirs.data, their_last[0]))
-    torch.testing.assert_close(*(torch.autograd.grad((out * weights).sum(), sources) for out in (ours, theirs.data)))
+    ours, theirs = (function(gru, inputs, waves, first) for function in (sweep, torch_sweep))
+    with torch.no_grad():
+        served = sweep(gru, inputs.detach(), waves, first)
+    torch.testing.assert_close((ours, served), (theirs, theirs))
+    torch.testing.assert_close(*(torch.autograd.grad((out * weights).sum(), sources) for out in (ours, theirs)))
+
+
+def test_each_runs_last_point_is_found():
+    assert last_points([5, 5, 3, 2, 2, 1]).tolist() == [17, 16, 12, 8, 9]
 
 
 @pytest.mark.parametrize("waves", WAVES)
