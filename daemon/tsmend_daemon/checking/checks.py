@@ -11,6 +11,7 @@ from statistics import median
 from tsmend.durations import format_duration
 from tsmend.errors import SettingError
 from tsmend.model import Model
+from tsmend.repairers.runner import Runner
 from tsmend_daemon.checking.cluster import judge_topics, judge_transactions
 from tsmend_daemon.checking.device import judge_device
 from tsmend_daemon.checking.finding import Finding
@@ -35,6 +36,8 @@ async def run_checks(settings: ServeSettings, report: Callable[[Finding], None])
     report(
         Finding("model", f"{model.id}: {', '.join(model.channels)}, most often every {format_duration(model.period)}")
     )
+    for finding in judge_device(Runner(model.networks, settings.device)):
+        report(finding)
     if rules := settings.read_rules():
         report(Finding("rules", f"{len(rules):,} besides the model's own"))
     report(_judge_folder(settings.state_dir))
@@ -46,7 +49,7 @@ async def run_checks(settings: ServeSettings, report: Callable[[Finding], None])
         partitions = topics[settings.input_topic].partitions
         newest = await reader.newest(count := max(_SAMPLE // partitions, _LEAST_A_PARTITION))
     loaded = Loaded.load(settings)
-    for finding in chain(judge_device(loaded.engine.runner), judge_topics(topics, settings, loaded.engine.horizon)):
+    for finding in judge_topics(topics, settings, loaded.engine.horizon):
         report(finding)
     decoded = _decode(newest, partitions, loaded)
     for finding in judge_messages(decoded, model, loaded.rules):

@@ -203,23 +203,23 @@ class Engine(Scanner):
         """`twice` says that the readings can be scanned again: see `retrace`."""
         options = options or RepairOptions()
         super().__init__(Catalog(model, rules, options.detect), options, keep_ends=twice and options.revise)
-        self.runner = Runner(model.networks, options.device)
+        self._runner = Runner(model.networks, options.device)
         self._warm()
 
     @property
     def device(self) -> str:
-        return str(self.runner.device)
+        return str(self._runner.device)
 
     @property
     def device_failures(self) -> int:
-        return self.runner.failures
+        return self._runner.failures
 
     def step(self, parts: Sequence[Part], config: ScanConfig | None = None) -> list[Result]:
         """Repairs a batch from each of several streams. Each state may appear once."""
         found: list[list[NDArray[np.uint8]]] = [[] for _ in parts]
 
         def drain(output: Output) -> None:
-            self.runner.run(output, [state.carry for state, _ in parts])
+            self._runner.run(output, [state.carry for state, _ in parts])
             points = output.points[: output.counts["points"]]
             owners, rows = points["part"], points.view(np.uint8).reshape(-1, points.itemsize)
             for number in np.flatnonzero(np.bincount(owners)).tolist():

@@ -39,7 +39,7 @@ def assert_repairs_as_the_cpu_does(engine):
 
 
 def report_of(engine):
-    return [" ".join(str(finding).split()) for finding in judge_device(engine.runner)]
+    return [" ".join(str(finding).split()) for finding in judge_device(engine._runner)]
 
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=[pytest.mark.cuda, needs_cuda])])
@@ -162,7 +162,7 @@ def with_a_broken_context():
 def with_no_memory():
     torch.cuda.set_per_process_memory_fraction(2**25 / torch.cuda.mem_get_info()[1])
     assert_repairs_as_the_cpu_does(engine := engine_on("auto"))
-    assert (engine.device, "out of memory" in engine.runner.failure) == ("cpu", True)
+    assert (engine.device, "out of memory" in engine._runner.failure) == ("cpu", True)
 
 
 @pytest.mark.cuda

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from msgspec import structs
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from tests.support.devices import needs_cuda
@@ -75,12 +75,12 @@ def test_a_carry_on_the_device_is_not_read_from_the_host(device):
     assert_close(*(backend.run(work) for backend, work in pairs))
 
 
-class Placement(TorchDispatchMode):
+class Placement(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.devices = set()
 
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
         self.devices |= {leaf.device.type for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)}
         return result
