@@ -42,10 +42,7 @@ LAYOUT = record(
 
 ADAPTER = record(
     regression=("f4", (BANDS, MAX_CANDIDATES)),  # the detector's linear model
-    expectation=(
-        "f4",
-        (BANDS, MAX_CANDIDATES + OUTLOOK_CANDIDATES),
-    ),  # errors are tracked against this one
+    expectation=("f4", (BANDS, MAX_CANDIDATES + OUTLOOK_CANDIDATES)),  # the model that errors are tracked against
     reach="f8",  # the longest run that the networks have learnt from, in slots
     lag_weights=("f4", (WEEK_BINS, MAX_SEGMENTS)),  # how far each segment can be trusted at each time of the week
     counts="f8",  # 1 if its family are counters; under any other adapter the networks do not repair a counter

@@ -2,17 +2,9 @@
 
 import math
 
+from tsmend.features.siblings import describe_siblings
 from tsmend.features.study import explained_by, slope_of
-from tsmend.features.table import (
-    Candidate,
-    Context,
-    Evidence,
-    OutlookCandidate,
-    SiblingCandidate,
-    SiblingContext,
-    candidate_width,
-    context_width,
-)
+from tsmend.features.table import Candidate, Context, Evidence, OutlookCandidate
 from tsmend.kernels import Floats, Record, clip, kernel
 from tsmend.windows.dynamics import DAY_LAGS, LAGS, PAIRS, SIBLING_LAGS
 from tsmend.windows.rings import Store
@@ -23,7 +15,7 @@ _WELL_STUDIED = 256.0  # changes
 
 @kernel
 def describe_dynamics(
-    layout: Record, store: Store, anchor: Record, row: Floats, evidence: Floats, candidates: Floats
+    layout: Record, store: Store, anchor: Record, row: Floats, evidence: Floats, candidates: Floats, scratch: Record
 ) -> None:
     """`row` is the point's live row."""
     dynamics, own, age = store.series[anchor.rows[0]].dynamics, row[layout.context :], row[Context.AGE]
@@ -35,7 +27,8 @@ def describe_dynamics(
     evidence[Evidence.DAYS_EXPLAIN_SLOW] = 4.0 * explained_by(later)
     evidence[Evidence.DAYS_STUDIED] = min(later[PAIRS] / 64.0, 1.0)
     candidates[OutlookCandidate.BY_DAYS] = by_days * own[Candidate.DAILY]
-    _from_siblings(layout, store, anchor, row, by_days, evidence, candidates)
+    late = _lateness(age, SIBLING_LAGS[0], SIBLING_LAGS[1])
+    describe_siblings(layout, store, anchor, late, by_days, row, evidence, candidates, scratch)
 
 
 @kernel
@@ -65,29 +58,3 @@ def _from_moves(dynamics: Record, row: Floats, own: Floats, evidence: Floats, ca
     candidates[OutlookCandidate.DENOISED] = noise * own[Candidate.MEAN_OF_4]
     candidates[OutlookCandidate.CARRIED_ON] = smoothness * own[Candidate.TREND_OF_4]
     candidates[OutlookCandidate.REVERTED] = min((at_age / spread) ** 2, 1.0) * own[Candidate.TO_ALIKE]
-
-
-@kernel
-def _from_siblings(
-    layout: Record, store: Store, anchor: Record, row: Floats, by_days: float, evidence: Floats, candidates: Floats
-) -> None:
-    """Each sibling that is present gives a guess, which counts for far more the more that it has explained."""
-    series, late = store.series[anchor.rows[0]], _lateness(row[Context.AGE], SIBLING_LAGS[0], SIBLING_LAGS[1])
-    moved = daily = best = 0.0
-    total = 1e-4
-    for m in range(layout.siblings):
-        if not row[context_width(m) + SiblingContext.IS_PRESENT]:
-            continue
-        soon, later = series.dynamics.siblings[m, 0], series.dynamics.siblings[m, 1]
-        explained = (1.0 - late) * explained_by(soon) + late * explained_by(later)
-        odds, its = explained / (1.005 - explained), row[layout.context + candidate_width(m) :]
-        # A sibling's candidates are scaled by the two spreads, and the slope is between the two units.
-        units = series.profile.scale.unit / store.series[anchor.rows[m + 1]].profile.scale.unit
-        slope = (
-            ((1.0 - late) * slope_of(soon) + late * slope_of(later)) * units * anchor.spread[m + 1] / anchor.spread[0]
-        )
-        weight, change, off_daily = odds * odds, its[SiblingCandidate.CHANGE], its[SiblingCandidate.OFF_DAILY_CHANGE]
-        moved, total, best = moved + weight * slope * change, total + weight, max(best, odds)
-        daily += weight * slope * (change - off_daily) if off_daily else 0.0
-    evidence[Evidence.SIBLINGS_EXPLAIN], candidates[OutlookCandidate.BY_SIBLINGS] = 2.0 * best, moved / total
-    candidates[OutlookCandidate.DAYS_BEYOND_SIBLINGS] = candidates[OutlookCandidate.BY_DAYS] - by_days * daily / total

@@ -11,6 +11,7 @@ from tsmend.features.errors import describe_errors, forget_errors, track_error
 from tsmend.features.live import settle
 from tsmend.features.peers import describe_peers
 from tsmend.features.raw import eased, start_track
+from tsmend.features.siblings import REGRESSION
 from tsmend.features.table import (
     END_CANDIDATES,
     ESTIMATES,
@@ -39,7 +40,7 @@ LIVE_POINT, FINAL_POINT = range(2)
 _CURVES = (2, 5, 12)
 _LEANS = 0.2  # the linear model's weight on the peers, from which a repair names them
 
-OUTLOOK_SCRATCH = record(guess=GUESS, named=("i4", NAMED_PEERS))
+OUTLOOK_SCRATCH = record(guess=GUESS, regression=REGRESSION, named=("i4", NAMED_PEERS))
 """`named` is the peers that the last point leaned on, or -1."""
 
 
@@ -82,7 +83,7 @@ def describe_outlook(
     describe_peers(
         peers, series, anchor, time, ahead, memory.misses, scratch.guess, own, evidence, candidates, scratch.named
     )
-    describe_dynamics(schema.layout, peers.store, anchor, row, evidence, candidates)
+    describe_dynamics(schema.layout, peers.store, anchor, row, evidence, candidates, scratch.regression)
     settle(candidates, OUTLOOK_CANDIDATES)
     weights, expected = adapter.expectation[band_of(age)], 0.0
     of_peers = weights[schema.layout.candidates :]

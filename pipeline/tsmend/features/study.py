@@ -4,7 +4,7 @@ import math
 
 from tsmend.kernels import Floats, Record, clip, kernel, record
 from tsmend.schema import MAX_SEGMENTS, Schema
-from tsmend.series.kinds import change, only_rises
+from tsmend.series.kinds import can_grow, change, only_rises
 from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import JUNK
 from tsmend.windows.dynamics import (
@@ -22,8 +22,9 @@ from tsmend.windows.long_ring import past_place, segment_cell
 from tsmend.windows.rings import APART, RING, Store, is_trusted, slot_offset
 
 _KEPT = 0.9  # of the sums, at each study
+_LIFT = 0.1  # units, so that a root is not steep at 0
 _CHOICE = 12  # of a sensor's other series, the next so many by name may be siblings
-_DOUBT = 8.0  # pairs' worth of evidence that two series are unrelated
+_DOUBT = 4.0  # pairs' worth of evidence that two series are unrelated
 
 STUDY_SCRATCH = record(
     own=("f4", RING),  # trusted values, oldest first, in units from the anchor; NaN elsewhere
@@ -42,9 +43,11 @@ def study(schema: Schema, store: Store, series: Record, scratch: Record) -> None
     first = RING - min(abs(series.slot - dynamics.slot), STUDY)
     tick = series.time // rhythm.period if rhythm.mode == PERIODIC else series.slot
     dynamics.slot, dynamics.due = series.slot, series.slot + STUDY - (tick + series.phase) % STUDY
-    _unroll(series, series.slot, 0, scratch.own)
+    _unroll(series, series.slot, 0, False, scratch.own)
     _study_moves(dynamics, scratch.own, first)
     _study_days(schema, store, series, first, scratch)
+    if schema.layout.siblings:
+        _unroll(series, series.slot, first - SIBLING_LAGS[1], True, scratch.own)
     if schema.layout.untrained:
         _choose_siblings(store, series, first, scratch)
     else:
@@ -53,12 +56,44 @@ def study(schema: Schema, store: Store, series: Record, scratch: Record) -> None
 
 
 @kernel
-def _unroll(series: Record, newest: int, first: int, out: Floats) -> None:
-    kind, per_unit = series.profile.kind, 1.0 / series.profile.scale.unit
+def bent(profile: Record, value: float, origin: float) -> float:
+    """A change on the scale on which siblings are compared.
+
+    Where ratios mean something, that is the fourth root. Like a logarithm, it turns products into sums.
+    """
+    per_unit = 1.0 / profile.scale.unit
+    if can_grow(profile):
+        return _root(value * per_unit) - _root(origin * per_unit)
+    return clip(change(profile.kind, value, origin) * per_unit, -JUNK, JUNK)
+
+
+@kernel
+def _root(units: float) -> float:
+    return math.sqrt(math.sqrt(max(units, 0.0) + _LIFT))
+
+
+@kernel
+def unbent(profile: Record, moved: float, origin: float) -> float:
+    """From that scale to a change in units."""
+    if not can_grow(profile):
+        return moved
+    start = _root(origin / profile.scale.unit)
+    end = clip(start + moved, 0.0, 2.0 * start)
+    return (end * end + start * start) * (end + start) * (end - start)
+
+
+@kernel
+def _unroll(series: Record, newest: int, first: int, bend: bool, out: Floats) -> None:
+    profile, per_unit = series.profile, 1.0 / series.profile.scale.unit
     for i in range(first, RING):
         slot = newest - RING + 1 + i
-        apart = change(kind, series.values[slot % RING], series.anchor) * per_unit
-        out[i] = clip(apart, -JUNK, JUNK) if is_trusted(series, slot) else math.nan
+        value = series.values[slot % RING]
+        if not is_trusted(series, slot):
+            out[i] = math.nan
+        elif bend:
+            out[i] = bent(profile, value, series.anchor)
+        else:
+            out[i] = clip(change(profile.kind, value, series.anchor) * per_unit, -JUNK, JUNK)
 
 
 @kernel
@@ -116,7 +151,7 @@ def _compare(store: Store, series: Record, row: int, first: int, scratch: Record
     offset = slot_offset(series, store.series[row]) if row >= 0 else APART
     if offset == APART:
         return False
-    _unroll(store.series[row], series.slot + offset, first - SIBLING_LAGS[1], scratch.other)
+    _unroll(store.series[row], series.slot + offset, first - SIBLING_LAGS[1], True, scratch.other)
     for k in range(len(SIBLING_LAGS)):
         lag, both, own, other, pairs = SIBLING_LAGS[k], 0.0, 0.0, 0.0, 0.0
         for i in range(first, RING):
@@ -137,6 +172,11 @@ def slope_of(sums: Floats) -> float:
 def explained_by(sums: Floats) -> float:
     """The share of the series' changes."""
     return clip(slope_of(sums) * sums[BOTH] / (sums[OWN_SQUARE] + 1e-20), 0.0, 1.0)
+
+
+@kernel
+def correlation_of(sums: Floats) -> float:
+    return math.copysign(math.sqrt(explained_by(sums)), sums[BOTH])
 
 
 @kernel

@@ -188,7 +188,7 @@ class Evidence(Feature):
     DAYS_STUDIED = PLAIN
     DAYS_EXPLAIN = PLAIN  # of its changes
     DAYS_EXPLAIN_SLOW = PLAIN
-    SIBLINGS_EXPLAIN = PLAIN  # the best of those present
+    SIBLINGS_EXPLAIN = PLAIN  # those that are present, together
 
 
 class OutlookCandidate(Feature):
@@ -208,6 +208,7 @@ class OutlookCandidate(Feature):
     DENOISED = LINEAR, STUDIED  # these three are candidates of the live row, as far as they suit the series
     CARRIED_ON = LINEAR, STUDIED
     REVERTED = LINEAR, STUDIED
+    BY_SIBLINGS_FROM_MEAN = LINEAR, STUDIED  # what it adds to start from the recent mean, and not from the anchor
 
 
 class Estimate(Feature):

@@ -36,6 +36,7 @@ class Site:
     period: int
     times: NDArray[np.int64]
     sensors: int
+    sluggish: bool  # it has so much mass that nothing in it jumps, as a lake or a furnace has
 
     def between(self, low: float, high: float) -> float:
         """Even on a logarithmic scale."""
@@ -64,34 +65,37 @@ class Site:
 
     def wander(self, slots: float | None = None) -> Array:
         """Autoregression on a few time scales, with calm and restless spells, heavy tails and inertia."""
-        slots = slots or self.between(6, 1500)
+        slots = slots or self.between(6, 2500)
         restless = np.exp(self.rng.uniform(0, 1.0) * self.slow(self.between(4, 200)))
         if self.chance(0.35):
             restless = restless * np.exp(self.rng.uniform(0.2, 0.8) * self.daily())
         tails, total, size = self.rng.uniform(0, 0.9), np.zeros_like(restless), 1.0
-        for _ in range(self.rng.integers(1, 4)):
+        for _ in range(self.rng.integers(1, 4 - self.sluggish)):
             shocks = self.white() * restless * np.exp(tails * self.white())
             part = lagging(shocks, slots)
-            total += size * standard(lagging(part, self.between(0.4, max(slots / 6, 1))) if self.chance(0.6) else part)
+            if self.sluggish or self.chance(0.55):
+                part = lagging(part, self.between(*((2, max(slots / 3, 3)) if self.sluggish else (0.4, slots / 6 + 1))))
+            total += size * standard(part)
             faster = self.between(3, 20)
             slots, size = max(slots / faster, 0.5), size * faster ** -self.rng.uniform(0.4, 1.1)
         return standard(total)
 
     def _hours(self) -> Array:
         """The time of day, as loosely as habits keep it."""
-        loose = self.between(0.03, 0.8) * self.slow(self.slots(8))
+        loose = self.between(0.02, 0.6) * self.slow(self.slots(self.between(4, 30)))
         return self.times[:, None] % DAY / HOUR + loose + self.rng.normal(0, 0.3, self.sensors)
 
     def _day_shape(self) -> Array:
         """At every fifth minute of a day."""
         hours, rng = np.arange(288) / 12, self.rng
-        if self.chance(0.4):
+        if self.chance(0.3):
             orders = np.arange(1, 7)[:, None]
             waves = np.cos(2 * np.pi * (orders * hours / 24 + rng.random((6, 1))))
             return standard((waves * rng.uniform(0.3, 1, (6, 1)) * orders ** -rng.uniform(1, 3)).sum(axis=0))
-        if self.chance(0.35):
+        if self.sluggish or self.chance(0.25):
             sun = np.maximum(np.cos(2 * np.pi * (hours / 24 - 0.5)) + rng.uniform(-0.5, 0.5), 0)
-            return standard(lagging(sun[:, None], self.between(4, 80))[:, 0])
+            warmth = lagging(sun[:, None] ** self.between(0.6, 2), self.between(4, 120))
+            return standard(lagging(warmth, self.between(1, 15))[:, 0])
         start, end = rng.uniform(4, 9), rng.uniform(16, 22)
         shape = sigmoid((hours - start) / self.between(0.1, 1.2)) * sigmoid((end - hours) / self.between(0.1, 2))
         for peak in (start + rng.uniform(1, 3), end - rng.uniform(1, 4)):
@@ -102,13 +106,13 @@ class Site:
         """A daily shape whose size changes from day to day, and which may differ at weekends."""
         hours, grid, shape = self._hours(), np.arange(288) / 12, self._day_shape()
         values = np.interp(hours, grid, shape - shape.min(), period=24)
-        if self.chance(0.35):
-            other = self.rng.uniform(0, 0.9) * np.roll(shape - shape.min(), self.rng.integers(30))
+        if not self.sluggish and self.chance(0.45):
+            other = self.rng.uniform(0, 1) ** 0.5 * np.roll(shape - shape.min(), self.rng.integers(30))
             is_weekend = (self.times[:, None] - 2 * DAY) % WEEK < 2 * DAY
             values = np.where(is_weekend, np.interp(hours, grid, other, period=24), values)
         if self.period >= DAY:
             values = values + 1e-3 * self.white()
-        return standard(values * np.exp(self.between(0.02, 0.5) * self.slow(self.slots(self.between(6, 60)))))
+        return standard(values * np.exp(self.between(0.02, 0.4) * self.slow(self.slots(self.between(6, 80)))))
 
     def daylight(self) -> Array:
         """Exactly 0 at night, and up to 1."""

@@ -15,6 +15,7 @@ _PERIODS = {0.2: 1, 1: 7, 5: 3, 10: 6, 30: 7, 60: 9, 300: 17, 600: 7, 900: 17, 1
 """Seconds, and the percentage of sites."""
 _CHANNEL_COUNTS = (0.2, 0.1, 0.19, 0.19, 0.16, 0.16)
 _START = 1_700_000_000 * SECOND // WEEK * WEEK
+_SLUGGISH = 0.3
 _ON_CHANGE = 0.2  # of the sites with one channel
 
 
@@ -22,7 +23,8 @@ def generate(rng: np.random.Generator, sensors: int) -> Readings:
     """One site's healthy readings, sensor after sensor."""
     period = round(SECOND * rng.choice(list(_PERIODS), p=np.array(list(_PERIODS.values())) / 100))
     slots = int(np.clip(rng.uniform(9, 30) * DAY / period, 2560, 16384 if period >= 30 * SECOND else 5120)) // 512 * 512
-    site = Site(rng, period, _START + (rng.integers(WEEK // period) + np.arange(slots)) * period, sensors)
+    sluggish = rng.random() < _SLUGGISH
+    site = Site(rng, period, _START + (rng.integers(WEEK // period) + np.arange(slots)) * period, sensors, sluggish)
     count = 1 + rng.choice(len(CHANNELS), p=_CHANNEL_COUNTS)
     values = np.full((sensors, slots, len(CHANNELS)), np.nan)
     values[:, :, :count] = np.stack(_channels(site, count)).T[:, :, rng.permutation(count)]
@@ -44,21 +46,25 @@ def _on_change(site: Site, values: Array) -> Array:
 
 
 def _drivers(site: Site) -> list[Array]:
-    """A site is mostly moved either by nature and habit, or by machines. The first is the strongest."""
-    natural = site.chance(0.75 if site.period >= 30 * SECOND else 0.3)
-    weather = site.slots(site.between(4, 150)) if 30 * SECOND <= site.period <= HOUR else None
+    """A site is mostly moved either by nature and habit, or by machines. Often one driver dwarfs the others."""
+    natural = site.chance(0.8 if site.period >= 30 * SECOND else 0.3)
+    weather = site.slots(site.between(4, 300)) if 30 * SECOND <= site.period <= HOUR else None
     odds: dict[Callable[[], Array], float] = {
-        site.daily: 5 if natural else 0.5,
-        lambda: site.wander(weather): 3 * natural,
+        site.daily: 3 if natural else 0.5,
+        lambda: site.wander(weather): 4 * natural,
         site.wander: 2,
-        site.regimes: 0.3 if natural else 2,
+        site.regimes: 0.4 if natural else 2,
         site.bursts: 1,
         site.build_up: 0.7,
         site.cycles: 0.2 if natural else 2,
-        site.trend: 0.3,
+        site.trend: 0.4,
     }
     shares = np.array(list(odds.values())) / sum(odds.values())
-    return [list(odds)[which]() for which in site.rng.choice(len(odds), site.rng.integers(2, 5), p=shares)]
+    drivers = [list(odds)[which]() for which in site.rng.choice(len(odds), site.rng.integers(2, 5), p=shares)]
+    if natural and site.chance(0.6):
+        drivers[0] = site.daily()
+    lesser = site.between(0.05, 1)
+    return [drivers[0], *(lesser * driver for driver in drivers[1:])]
 
 
 def _gate(site: Site) -> Callable[[], Array] | None:
@@ -82,12 +88,13 @@ def _channels(site: Site, count: int) -> list[Array]:
     drivers, gate, flutter = _drivers(site), _gate(site), site.white(0)
     clean: list[Array] = []
     reported = []
-    noisiness = site.between(0.002, 0.3)
+    noisiness = site.between(0.0005, 0.02) if site.sluggish else site.between(0.004, 0.3)
+    apart, skewed = site.between(0.04, 0.7), site.chance(0.3)
     for _ in range(count):
         if clean and site.chance(0.4):
-            value = _derived(site, clean)
+            value = _derived(site, clean, apart)
         else:
-            value = _shaped(site, _mixed(site, drivers))
+            value = _shaped(site, _mixed(site, drivers, apart), skewed)
             if gate and site.chance(0.65):
                 value = gate() * np.exp(site.between(0.02, 0.5) * standard(value))
         value = value / (value.std() + 1e-12)
@@ -97,21 +104,23 @@ def _channels(site: Site, count: int) -> list[Array]:
     return reported
 
 
-def _mixed(site: Site, drivers: list[Array]) -> Array:
-    """Some of the drivers, maybe late, and something of the channel's own."""
+def _mixed(site: Site, drivers: list[Array], apart: float) -> Array:
+    """Some of the drivers, maybe late, and about `apart` of the channel's own."""
     loads = site.rng.normal(size=len(drivers)) * np.exp(site.rng.normal(0, 0.6, len(drivers)))
-    loads[0] *= 2
+    loads[0] = site.rng.choice([-1, 1, 1, 1]) * site.between(0.6, 2)
     total = standard(sum((load * driver for load, driver in zip(loads, drivers, strict=True)), np.zeros(1)))
-    if site.chance(0.25):
-        total = standard(lagging(total, site.between(0.5, 25)))
+    if site.chance(0.3):
+        total = standard(lagging(total, site.between(0.5, 30)))
+    if site.period >= 300 * SECOND and site.chance(0.25):
+        total = total + site.between(0.1, 1) * site.daily()
     own = site.bursts() * site.rng.choice([-1, 1]) if site.chance(0.12) else site.wander()
     sizes = np.exp(site.rng.normal(0, 0.2, site.sensors))
-    return standard(sizes * (total + site.between(0.03, 1.2) * own) + site.rng.normal(0, 0.3, site.sensors))
+    return standard(sizes * (total + apart * site.between(0.4, 2) * own) + site.rng.normal(0, 0.3, site.sensors))
 
 
-def _shaped(site: Site, x: Array) -> Array:
+def _shaped(site: Site, x: Array, skewed: bool = False) -> Array:
     """Skewed, saturating, mostly zero, or left as it is."""
-    dice = site.rng.random()
+    dice = site.rng.uniform(0, 0.3) if skewed else site.rng.uniform(0.15, 1)
     if dice < 0.25:
         return np.exp(site.between(0.2, 1.1) * x.clip(-4, 4))
     if dice < 0.33:
@@ -125,10 +134,10 @@ def _shaped(site: Site, x: Array) -> Array:
     return x + (site.between(3, 60) if site.chance(0.85) else 0)
 
 
-def _derived(site: Site, others: list[Array]) -> Array:
+def _derived(site: Site, others: list[Array], apart: float) -> Array:
     """A channel that physics ties to one or two others: by a sum, a product, a ratio or a curve."""
     one, other = (others[which] for which in site.rng.choice(len(others), 2, replace=len(others) < 2))
-    own = site.between(0.02, 0.5) * site.wander(site.between(2, 300))
+    own = apart * site.between(0.1, 0.8) * site.wander(site.between(2, 300))
     if min(one.min(), other.min()) < 0 or site.chance(0.35):
         total = standard(site.rng.choice([-1, 1]) * one + site.rng.normal() * site.chance(0.5) * other) + own
         return _shaped(site, standard(lagging(total, site.between(0.5, 10)) if site.chance(0.25) else total))
@@ -140,9 +149,9 @@ def _derived(site: Site, others: list[Array]) -> Array:
 
 def _noisy(site: Site, value: Array, flutter: Array, size: float) -> Array:
     """Noise that may grow with the level, as a count's does, and that may be partly the other channels' too."""
-    shared = site.rng.uniform(0, 0.95) * site.chance(0.4)
+    shared = site.rng.uniform(0, 1) ** 0.5 * site.chance(0.5)
     noise = shared * flutter + (1 - shared**2) ** 0.5 * site.white(site.rng.uniform(0, 0.6) * site.chance(0.5))
-    if site.chance(0.3):
+    if site.chance(0.4):
         noise = standard(noise * np.exp(site.rng.uniform(0.2, 0.8) * site.slow(site.between(0.3, 60))))
     if site.chance(0.3):
         noise = standard(lagging(noise, site.between(0.4, 3)))
@@ -155,7 +164,7 @@ def _noisy(site: Site, value: Array, flutter: Array, size: float) -> Array:
 
 def _reported(site: Site, value: Array) -> Array:
     """In some unit, and with few or many digits."""
-    per_deviation = site.between(4, 40) if site.chance(0.3) else site.between(40, 5000)
+    per_deviation = site.between(2.5, 40) if site.chance(0.3) else site.between(40, 5000)
     step = site.rng.choice([1, 1, 1, 2, 5]) * 10.0 ** site.rng.integers(-4, 2)
     reported: Array = (np.rint(value * per_deviation) * step).round(4)
     return reported
