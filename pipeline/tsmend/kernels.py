@@ -14,6 +14,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from tsmend.linking import AS_PIECE, AS_WHOLE
+
 type Record = Any
 """One element of a structured array. Kernels pass it by reference and reach its fields as attributes."""
 type Records = Any
@@ -36,7 +38,8 @@ def record(**fields: Any) -> np.dtype[np.void]:
 
 def kernel[Function: Callable[..., Any]](function: Function, forceinline: bool = False) -> Function:
     """A function that only other kernels call."""
-    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS)(function)
+    options = {"no_cpython_wrapper": True, "forceinline": forceinline, "pipeline_class": AS_PIECE}
+    compiled = numba.njit(**options, **_OPTIONS)(function)
     template = compiled.get_call_template  # numba would compile it again for each constant that is passed to it
     compiled.get_call_template = lambda args, names: template(tuple(map(numba.types.unliteral, args)), names)
     return cast(Function, compiled)
@@ -58,7 +61,7 @@ def entry[Function: Callable[..., Any]](function: Function) -> Function:
     numba checks only the entry's own file for changes, so the cache is named after every file that it can reach.
     """
     function.__qualname__ += f"-{_FINGERPRINT}"
-    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(cache=True, pipeline_class=AS_WHOLE, **_OPTIONS)(function))
 
 
 @kernel
