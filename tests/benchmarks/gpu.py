@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from tests.benchmarks.loads import model_path
+from tests.support.devices import torch_sweep
 from tsmend.engine.buffers import ROOM
 from tsmend.model import Model
 from tsmend.repairers.networks import deliver
-from tsmend.repairers.recurrence import torch_sweep
 from tsmend.repairers.tiles import Tiled, tiles_of
 from tsmend.repairers.trial import made_up_live
 from tsmend.repairers.waves import Eager, pack

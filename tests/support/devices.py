@@ -1,7 +1,8 @@
-"""A stand-in for a GPU: the GPU's own backend on the CPU, with a trial whose timings are given."""
+"""A stand-in for a GPU, which is the GPU's own backend on the CPU, and the GRU that ours is compared with."""
 
 import pytest
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from tsmend.repairers import runner, trial
 from tsmend.repairers.tiles import Tiled
@@ -10,9 +11,14 @@ from tsmend.repairers.waves import Eager
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
+def torch_sweep(gru, inputs, waves, first):
+    """`recurrence.sweep` by torch's own GRU, which on a GPU is cuDNN's."""
+    return gru(PackedSequence(inputs, torch.tensor(waves)), first[None].contiguous())[0].data
+
+
 class StandIn(Tiled):
-    def __init__(self, networks, device, **options):
-        super().__init__(networks, torch.device("cpu"), **options)
+    def __init__(self, networks, device):
+        super().__init__(networks, torch.device("cpu"))
         self.sizes = []  # of its passes
 
     def run(self, work):

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence
 
 
 def _before(outputs: Tensor, first: Tensor, waves: list[int]) -> Tensor:
@@ -64,12 +63,6 @@ class _Gru(torch.autograd.Function):
             earlier[: len(total)].addmm_(total, weight).addcmul_(output, kept)
         of_read = torch.cat([of_sums[:, : 2 * new.shape[1]], of_new * of_outputs], 1)
         return of_read, of_first, of_sums.T @ before, of_sums.sum(0), None
-
-
-def torch_sweep(gru: nn.GRU, inputs: Tensor, waves: list[int], first: Tensor) -> Tensor:
-    """By torch's own GRU, which on a GPU is cuDNN's."""
-    outputs: Tensor = gru(PackedSequence(inputs, torch.tensor(waves)), first[None].contiguous())[0].data
-    return outputs
 
 
 def sweep(gru: nn.GRU, inputs: Tensor, waves: list[int], first: Tensor) -> Tensor:

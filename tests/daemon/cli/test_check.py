@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from tests.support.devices import lend_gpu
 from tests.support.models import CHANNELS, small_model_path, synthetic
 from tests.support.monitoring import flags
 from tests.support.serving import Pipeline, Sent
@@ -39,6 +40,17 @@ def test_a_sound_pipeline_passes_and_nothing_is_written(pipeline, check):
     assert not [topic for topic in admin.list_topics(timeout=60).topics if topic.startswith(pipeline.output)]
     assert pipeline.group not in [group.group_id for group in admin.list_consumer_groups().result(60).valid]
     assert not pipeline.settings["state_dir"].exists()
+
+
+def test_a_gpu_is_compared_with_the_cpu_before_a_broker_is_needed(monkeypatch, capfd, tmp_path):
+    lend_gpu(monkeypatch, seconds=lambda points: 0.0195)
+    (file := tmp_path / "in the way").touch()
+    settings = {"model": small_model_path(), "input_topic": "in", "output_topic": "out", "state_dir": file}
+    assert main(["check", "--device", "cuda", *flags(settings | {"brokers": "127.0.0.1:1"})]) == EXIT_CONFIG
+    report = capfd.readouterr().out
+    assert "cuda; the GPU's results are within" in report
+    assert "live repairs, 256 at once: 256.00 ms on the CPU, 19.50 ms on the GPU" in report
+    assert "--device auto makes final repairs on the GPU from 20 at once" in report
 
 
 def test_it_runs_on_any_broker_and_an_empty_topic(broker, tmp_path, check):

@@ -131,8 +131,6 @@ def test_auto_takes_its_threshold_from_the_trial(monkeypatch, device, takes_smal
     made[0].sizes.clear()
     assert_repairs_as_the_cpu_does(engine)
     assert (min(made[0].sizes) < 20) == takes_small_passes
-    assert "ok device live repairs, 256 at once: 256.00 ms on the CPU, 19.50 ms on the GPU" in report_of(engine)
-    assert "ok device --device auto makes final repairs on the GPU from 20 at once" in report_of(engine)
 
 
 def test_auto_leaves_a_slow_gpu_alone(monkeypatch):

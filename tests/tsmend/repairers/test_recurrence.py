@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tsmend.repairers.recurrence import carry_on, last_points, sweep, torch_sweep
+from tests.support.devices import torch_sweep
+from tsmend.repairers.recurrence import carry_on, last_points, sweep
 
 WAVES = [[3], [5, 5, 3, 2, 2, 1]]
 
