@@ -12,13 +12,14 @@ from prometheus_client.registry import Collector
 
 from tsmend.engine.causes import CAUSES
 from tsmend.engine.health import Name
-from tsmend.repairs import Method, Note, Reason, Result
+from tsmend.repairs import Cause, Method, Note, Reason, Result
 from tsmend_daemon.status.records import Event
 
 MOST_NAMED = 100
 OUTCOMES = ("passed", "repaired", "foreign", "rejected")
 _REPAIRS = [(reason.name.lower(), method.name.lower()) for reason, method in product(Reason, Method)]
 _NOTES = [note.name.lower() for note in Note]
+_DOUBTS = [cause.name.lower() for cause in Cause]
 _SHORT = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _LONG = (*_SHORT[3:], 60, 300, 3600)
 
@@ -79,6 +80,7 @@ class Metrics:
         self.oversized = counter("oversized_messages", "Input messages whose output a topic would not take.")
         self.repairs = counter("repairs", "Points repaired live.", reason=_names(Reason), method=_names(Method))
         self.suspects = counter("suspects", "Points passed unchanged but marked as suspect.")
+        self.doubts = counter("doubts", "Points marked or replaced as detected.", cause=tuple(_DOUBTS[1:]))
         self.notes = counter("unusual_readings", "Readings with an unusual time or sensor.", kind=tuple(_NOTES[1:]))
 
         self.shadow_points = counter("shadow_points", "Healthy points repaired unseen, to measure accuracy.")
@@ -116,9 +118,10 @@ class Metrics:
             counts = np.bincount(points.reason.astype(np.int64) * len(Method) + points.method)
             for kind in np.flatnonzero(counts):
                 self.repairs.labels(*_REPAIRS[kind]).inc(int(counts[kind]))
-        if result.notes.any():
-            for note, count in zip(_NOTES[1:], np.bincount(result.notes)[1:].tolist(), strict=False):
-                self.notes.labels(note).inc(count)
+        for counter, names, codes in ((self.notes, _NOTES, result.notes), (self.doubts, _DOUBTS, result.causes)):
+            if codes.any():
+                for name, count in zip(names[1:], np.bincount(codes.ravel())[1:].tolist(), strict=False):
+                    counter.labels(name).inc(count)
         self.suspects.inc(int(np.count_nonzero(result.suspects)))
         if len(result.shadow.error):
             self.shadow_points.inc(len(result.shadow.error))

@@ -19,6 +19,19 @@ class Reason(IntEnum):
     DRIFT = 5
 
 
+class Cause(IntEnum):
+    """Why a point was doubted. Users see the name in lower case."""
+
+    NONE = 0
+    SPIKE = 1
+    FLAT = 2
+    RANGE = 3
+    CODE = 4
+    OFFSET = 5
+    NOISE = 6
+    QUALITY = 7  # its source calls it uncertain
+
+
 class Method(IntEnum):
     """What produced a value. Users see the name in lower case."""
 
@@ -92,3 +105,4 @@ class Result:
     notes: NDArray[np.uint8]  # (n,) of Note
     details: NDArray[np.int64]  # (n,), see Note
     shadow: Shadow
+    causes: NDArray[np.uint8]  # (n, C) of Cause: of each suspect, and of each point that was replaced as detected

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tsmend.repairs import Note, Result
+from tsmend.repairs import Cause, Note, Result
 from tsmend_daemon.codecs import headers
 from tsmend_daemon.codecs.changes import Change, changes_of
 from tsmend_daemon.codecs.clock import Clock
@@ -81,11 +81,15 @@ class Encoder:
 
     def _suspects(self, decoded: Decoded, result: Result) -> Iterator[Remark]:
         channels, labels = self._layout.channels, decoded.readings.labels
-        named = defaultdict(list)
-        for point in np.flatnonzero(result.suspects).tolist():
+        named, causes = defaultdict(list), defaultdict[int, dict[str, str]](dict)
+        for point in np.flatnonzero(result.causes).tolist():
             reading, channel = divmod(point, len(channels))
-            named[reading].append((labels and labels[reading]) or channels[channel])
-        return ((reading, headers.SUSPECT, encode(names)) for reading, names in named.items())
+            name = (labels and labels[reading]) or channels[channel]
+            causes[reading][name] = Cause(result.causes.item(point)).name.lower()
+            if result.suspects.item(point):
+                named[reading].append(name)
+        for header, remarks in ((headers.SUSPECT, named), (headers.SUSPECT_CAUSE, causes)):
+            yield from ((reading, header, encode(remark)) for reading, remark in remarks.items())
 
     def _notes(self, decoded: Decoded, result: Result) -> Iterator[Remark]:
         if not result.notes.any():

@@ -7,6 +7,7 @@ FORMAT_VERSION = 1
 FORMAT = "tsmend-format"
 REPAIR = "tsmend-repair"
 SUSPECT = "tsmend-suspect"
+SUSPECT_CAUSE = "tsmend-suspect-cause"
 GAP = "tsmend-gap"
 SUPERSEDES = "tsmend-supersedes"
 CAUSE = "tsmend-cause"

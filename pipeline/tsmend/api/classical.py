@@ -15,7 +15,7 @@ from tsmend.paper.imr import check_settings
 from tsmend.readings import Mark, Readings
 from tsmend.repairers.classical import Estimate, Interpolator, Rows, Values
 from tsmend.repairers.gap_slots import Gaps, find_gaps
-from tsmend.repairs import Method, Note, Points, Reason, Result, Shadow
+from tsmend.repairs import Cause, Method, Note, Points, Reason, Result, Shadow
 from tsmend.series.kinds import is_held
 from tsmend.series.profile import PERIODIC
 from tsmend.series.rules import Rules, apply_rules
@@ -111,7 +111,16 @@ def repair_classically(
     suspects = readings.marks == Mark.UNSURE
     suspects[repairs.reading, repairs.channel] = False
     notes = np.where(too_long > 0, np.uint8(Note.LONG_GAP), np.uint8(Note.NONE))
-    return Result(repairs, fills, revisions, suspects, notes, too_long, Shadow(np.zeros(0), np.zeros(0)))
+    return Result(
+        repairs,
+        fills,
+        revisions,
+        suspects,
+        notes,
+        too_long,
+        Shadow(np.zeros(0), np.zeros(0)),
+        suspects * np.uint8(Cause.QUALITY),
+    )
 
 
 def _truths(readings: Readings, timeline: Timeline) -> Values:

@@ -147,12 +147,16 @@ def run(job: Job, traced: bool) -> Iterator[Outcome]:
         scans, verdicts = way.stepper(parser), _verdicts(job, parser)
         step, drift = verdicts.around(scans) if verdicts else scans, _drift(job, parser, verdicts)
         step = drift.offsets.around(step) if drift else step
+        batch = None
         for batch in way.batches(parser):
             patches.add(batch, result := step(batch.readings), way.audited)
             notes.update(dict(enumerate(np.bincount(result.notes).tolist())))
             spiked = spiked or (way.truths_stand_alone and makes_a_spike(batch.readings))
             if traced:
                 tracer.add(batch, result)
+        if isinstance(scans, Scans) and way.audited and batch is not None:
+            scans.ending = True
+            patches.add_last(batch, step(batch.readings.take(slice(0))).revisions)
         if isinstance(scans, Scans) and scans.rewind():
             for batch in in_batches(parser):
                 patches.add_earlier(batch, step(batch.readings).revisions)

@@ -2,16 +2,19 @@
 
 import math
 
+from tsmend.detect.table import FROZEN, PINNED, verdict_at
 from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.series.kinds import change, only_rises
 from tsmend.series.limits import rests_on
-from tsmend.series.profile import BORROWED, OWN
-from tsmend.series.scale import has_scale, is_code, is_out_of_range
-from tsmend.windows.rings import KNOWN, REACH, RECENT, RING, SUSPECT, is_trusted, state_at
+from tsmend.series.profile import BORROWED, OWN, TRAINED
+from tsmend.series.scale import LEAST_CODE, has_scale, is_code, is_junk, is_out_of_range
+from tsmend.windows.rings import KNOWN, REACH, RECENT, RING, SUSPECT, Store, is_trusted, state_at
 
 _GATE_SLOTS = 8
 _FIRST_JUMP = 30.0  # usual steps
 _AGREEING = 3  # points in a row that make a level
+_EDGE = 0.15  # of the way
+_WRONGED = 32.0  # points, after which the scorer may doubt a stranger for two slots at most
 _CREPT = 2048  # live points out of range, after which a level that came slowly is real
 
 
@@ -23,6 +26,8 @@ def stands_out(series: Record, value: float) -> bool:
     """
     profile, scale, age = series.profile, series.profile.scale, series.slot - series.anchor_slot
     if not series.known or age > REACH or not has_scale(profile) or is_out_of_range(scale, series.anchor):
+        return False
+    if series.doubted and age > 2 and scale.wronged > _WRONGED and scale.source != TRAINED:
         return False
     jump = change(profile.kind, value, series.anchor)
     if series.known < KNOWN:  # the anchor may be the bad one, so it condemns one point at most
@@ -78,24 +83,46 @@ def _moved_before(series: Record, value: float) -> bool:
 
 
 @kernel
-def returns(series: Record, anchor: int, end: int) -> bool:
-    """Whether a run's suspects jump again, or come back to where they began. If not, the level has changed."""
-    kind, start = series.profile.kind, series.values[anchor % RING]
-    previous, first, largest, suspects = start, 0.0, 0.0, 0
-    for slot in range(anchor + 1, end + 1):
-        suspect = series.states[slot % RING] == SUSPECT
-        if suspect or slot == end:
-            move, previous = abs(change(kind, series.values[slot % RING], previous)), series.values[slot % RING]
-            first, largest = (first, max(largest, move)) if suspects else (move, 0.0)
-            suspects += suspect
-    return not suspects or largest >= 0.25 * first or abs(change(kind, previous, start)) < 0.25 * first
+def is_coded(series: Record, value: float) -> bool:
+    """Whether a value is a common no-data code, and far from anything that the series sends."""
+    profile = series.profile
+    if is_out_of_range(profile.scale, value):
+        return is_code(value)
+    far = is_junk(profile, value, series.anchor) if series.anchor_time != NEVER else value < 0.0
+    return bool(far and abs(value) >= LEAST_CODE and is_code(value))
 
 
 @kernel
-def is_new_regime(series: Record, value: float, anchored: bool) -> bool:
+def failed_sibling(store: Store, series: Record, siblings: int) -> int:
+    """For how many slots a sibling has been frozen or has sent one code, at least. 0 if none has."""
+    found = 0
+    for m in range(siblings):
+        sibling = store.series[max(series.siblings[m], 0)]
+        if (
+            series.siblings[m] < 0
+            or sibling.time != series.time
+            or (sibling.last == sibling.anchor and not sibling.open)
+        ):
+            continue
+        frozen = sibling.repeats and verdict_at(sibling, sibling.slot - 1) in (FROZEN, PINNED)
+        length = sibling.repeats if frozen else min(sibling.repeats + 1, RING) * is_coded(sibling, sibling.last)
+        found = length if length and not 0 < found < length else found
+    return found
+
+
+@kernel
+def is_edge(series: Record, value: float, slots: int) -> bool:
+    """Whether a value lies well on the way from the anchor, `slots` before it, to the series' last failed value."""
+    away, way = value - series.anchor, series.failed - series.anchor
+    return bool(away / way > _EDGE and abs(away) > _GATE_SLOTS * series.profile.scale.step * math.sqrt(slots))
+
+
+@kernel
+def is_new_regime(series: Record, value: float, anchored: bool, alone: bool) -> bool:
     """Counts a value that is out of range, and says whether there have been enough to make that the series' range.
 
-    A failed sensor sticks, or creeps away. A live signal that jumped there, or began there, is soon believed.
+    A failed sensor sticks, or creeps away. A live signal that jumped there, or began there, is soon believed, as long
+    as it is `alone`: no sibling has failed with it.
     """
     scale = series.profile.scale
     if not series.far:
@@ -104,10 +131,12 @@ def is_new_regime(series: Record, value: float, anchored: bool) -> bool:
         )
         series.lively, series.jumped = 0, not abs(value - before) < max(scale.unit, _GATE_SLOTS * scale.step)
     series.far = min(series.far + 1, 2 * _CREPT)
-    alive = not series.repeats or value == 0.0 or (scale.source == BORROWED and not anchored)
+    alive = (alone and (not series.repeats or series.profile.stretch.resting)) or (
+        scale.source == BORROWED and not anchored
+    )
     series.lively = min(max(series.lively + (1 if alive else -1 if series.repeats > RECENT else 0), 0), _CREPT)
     needed = _AGREEING if not anchored else REACH + 1 if series.jumped else _CREPT
-    return bool(series.lively >= needed and not is_code(value))
+    return bool(series.lively >= needed)
 
 
 @kernel

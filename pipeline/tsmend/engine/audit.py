@@ -8,10 +8,12 @@ of one do not lean on what the audit has found faulty in another.
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.detect.checks import returns
+from tsmend.detect.hindsight import came_back, is_surge, peak_of
 from tsmend.detect.scorers import score_sequence
+from tsmend.detect.table import GOOD, IF_LASTING, SHIFTED, STUCK, give, verdict_at
 from tsmend.engine.buffers import Scan
-from tsmend.engine.closing import publish_restored, repair_finally
+from tsmend.engine.closing import repair_finally
+from tsmend.engine.revoking import publish_restored, revoke_all
 from tsmend.engine.runs import suits_networks
 from tsmend.features.sequence import write_sequence
 from tsmend.features.table import OWN_SEQUENCE, SHARED_SEQUENCE, sequence_width
@@ -22,14 +24,12 @@ from tsmend.series.rhythm import slots_between
 from tsmend.series.scale import is_out_of_range
 from tsmend.windows.rings import (
     APART,
-    FLAGGED,
     KNOWN,
     REACH,
     RECENT,
     RING,
     SUSPECT,
     TRUSTED,
-    UNSURE,
     is_trusted,
     slot_offset,
 )
@@ -71,10 +71,14 @@ def audit(scan: Scan, rows: NDArray[np.int32], phase: int, time: int) -> None:
 @kernel
 def _starts_round(scan: Scan, series: Record, phase: int, time: int) -> bool:
     rhythm, every = series.profile.rhythm, scan.config.audit_every
-    if not series.slot or rhythm.mode == CROWDED or time <= series.time:
+    if not series.slot or rhythm.mode == CROWDED or (time <= series.time and not scan.config.ending):
         return False
     if scan.rules[series.rule].detect != REPLACE and not scan.config.keep_sequences:
         return False
+    if scan.config.ending:
+        if series.doubted and series.slot - series.anchor_slot >= _SETTLING:
+            revoke_all(scan, series, IF_LASTING)
+        return suits_networks(scan, series) and not only_rises(series.profile.kind)
     periodic = rhythm.mode == PERIODIC
     if periodic and not 0 < slots_between(series.time, time, rhythm.period) <= max(scan.config.max_gap, REACH) + 1:
         return False
@@ -122,9 +126,9 @@ def _score(scan: Scan, series: Record, audit: Record) -> None:
 
 @kernel
 def _overrule(series: Record, audit: Record, threshold: float) -> None:
-    """Writes the scorer's verdicts in the ring. A reference stays trusted, and a value out of range suspect.
+    """Writes the scorer's verdicts in the ring. It overrules only the causal scorer, and not on a reference.
 
-    So do the suspects that lead up to a fault, whose start the causal scorer saw better, and the first one after it.
+    The suspects that lead up to a fault stay so, since the causal scorer saw its start better. So does the next.
     """
     oldest = series.slot - RING + 1
     for at in range(RING):
@@ -136,13 +140,13 @@ def _overrule(series: Record, audit: Record, threshold: float) -> None:
             at, score = (oldest + i) % RING, audit.scores[i]
             if oldest + i <= series.reference_slot or series.states[at] not in (TRUSTED, SUSPECT):
                 continue
+            if STUCK < verdict_at(series, at) < GOOD or is_out_of_range(series.profile.scale, series.values[at]):
+                continue
             held = (sure or (held and way < 0)) and audit.states[at] == SUSPECT
             sure = score > threshold - _JOINS * sure
             if sure or held:
-                series.states[at] = SUSPECT
-            elif (
-                way > 0 and score < threshold - _JOINS and not is_out_of_range(series.profile.scale, series.values[at])
-            ):
+                give(series, at, series.verdicts[at] if audit.states[at] == SUSPECT else SHIFTED)
+            elif way > 0 and score < threshold - _JOINS:
                 series.states[at] = TRUSTED
 
 
@@ -153,7 +157,7 @@ def _revise(scan: Scan, series: Record, before: NDArray[np.uint8]) -> None:
     first, anchor, differs = newest - scan.config.audit_every - _SETTLING - _OVERLAP, 0, False
     while first > newest - RING + KNOWN and not (is_trusted(series, first) and before[first % RING] == TRUSTED):
         first -= 1
-    for slot in range(first, newest - _SETTLING + 1):
+    for slot in range(first, newest + 1 - (0 if scan.config.ending else _SETTLING)):
         overruled = series.states[slot % RING] != before[slot % RING]
         differs |= overruled
         if not is_trusted(series, slot) or (overruled and not anchor):
@@ -161,19 +165,20 @@ def _revise(scan: Scan, series: Record, before: NDArray[np.uint8]) -> None:
         if overruled:
             publish_restored(scan, series, slot)
         run = anchor and differs and 1 < slot - anchor <= REACH + 1
-        if run and _departs(series, anchor, slot) and returns(series, anchor, slot):
+        if run and _is_fault(series, anchor, slot):
             repair_finally(scan, series, anchor, slot)
         anchor, differs = slot, overruled
 
 
 @kernel
-def _departs(series: Record, anchor: int, end: int) -> bool:
-    """A level that was there from the start is no fault, whatever follows it."""
-    last, others = end - 1, 0
-    while last > anchor and not FLAGGED <= series.states[last % RING] <= UNSURE:
-        last -= 1
+def _is_fault(series: Record, anchor: int, end: int) -> bool:
+    """A level that was there from the start is no fault, whatever follows it, and nor is an event that is usual."""
+    peak, base, others = peak_of(series, anchor, end), series.values[anchor % RING], 0
     for slot in range(anchor - RECENT + 1, anchor + 1):
-        others += is_trusted(series, slot) and (
-            last == anchor or series.values[slot % RING] != series.values[last % RING]
-        )
-    return others >= KNOWN
+        others += is_trusted(series, slot) and series.values[slot % RING] != peak
+    doubted = False
+    for slot in range(anchor + 1, end):
+        doubted |= series.states[slot % RING] == SUSPECT
+    if not doubted:  # its ends have changed
+        return True
+    return others >= KNOWN and came_back(series, anchor, end) > anchor and not is_surge(series.profile, peak, base)

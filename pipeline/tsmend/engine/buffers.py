@@ -39,6 +39,7 @@ class ScanConfig(NamedTuple):
     audit_every: int
     keep_ends: bool = False  # of long runs, for a second scan
     second_scan: bool = False  # it makes no repair but the final ones that the first could not
+    ending: bool = False  # the stream has ended, and each reading only asks for a last audit of its sensor
     # The rest are for training.
     far_every: int = 1  # of a long run's points, one in so many is put out
     long_memory: bool = True  # repairs read the long ring
@@ -65,6 +66,7 @@ INCOMING = record(
     mark="u1",
     state="u1",
     suspect="?",  # it passes with a mark
+    cause="u1",
     published="?",
 )
 """One point of the reading that is being scanned."""
@@ -84,7 +86,6 @@ ROWS = record(
     outlook=OUTLOOK_SCRATCH,
     study=STUDY_SCRATCH,
     row=("f4", MAX_FINAL),
-    real=("u1", RING),
     layers=LAYERS,
 )
 

@@ -1,7 +1,6 @@
 """Why a series can be unhealthy, and how long a fault must last to count."""
 
 from tsmend.readings import SECOND
-from tsmend.windows import rings
 
 CAUSES = ("", "silent", "flat", "flagged", "missing", "suspect", "range")
 HEALTHY, SILENT, FLAT, FLAGGED, MISSING, SUSPECT, RANGE = range(len(CAUSES))
@@ -10,4 +9,3 @@ MOST_DECIMALS = 15
 
 EVENT_POINTS = 12  # make an event
 SHORTEST_EVENT = 10 * SECOND
-GOOD_CELLS = (rings.TRUSTED, rings.SUSPECT, rings.UNSURE)  # cells that no source called faulty

@@ -6,7 +6,8 @@ that the first scan found. The earlier points of each long run are then repaired
 
 import math
 
-from tsmend.engine.buffers import Scan, add_point, set_exact
+from tsmend.engine.buffers import Scan, add_point
+from tsmend.engine.revoking import is_replaced, is_revised, look_back
 from tsmend.engine.runs import (
     complete,
     describe_live,
@@ -16,7 +17,6 @@ from tsmend.engine.runs import (
     repair_by_peers,
     suits_networks,
 )
-from tsmend.engine.verdicts import look_back
 from tsmend.features.anchor import read_anchor
 from tsmend.features.final import describe_end, describe_final
 from tsmend.features.outlook import FINAL_POINT, add_curves, bridge_outlook, describe_outlook, start_memory
@@ -27,11 +27,7 @@ from tsmend.kernels import NEVER, Record, kernel
 from tsmend.peers.table import LAGS
 from tsmend.repairers.plain import estimate
 from tsmend.repairers.points import FILL, FINAL, REVISION
-from tsmend.repairs import Method, Reason
 from tsmend.series.kinds import change, only_rises
-from tsmend.series.profile import CROWDED, REPLACE
-from tsmend.series.scale import is_out_of_range
-from tsmend.windows.long_ring import remember
 from tsmend.windows.rings import (
     DROPPED,
     FILLED,
@@ -41,19 +37,10 @@ from tsmend.windows.rings import (
     REACH,
     RECENT,
     RING,
-    SUSPECT,
-    TRUSTED,
     UNFILLED,
-    UNSURE,
     has_raw,
     is_trusted,
 )
-
-
-@kernel
-def is_revised(scan: Scan, series: Record) -> bool:
-    """A revision names its point by its time, which does not tell apart the readings of a crowded series."""
-    return bool(scan.config.revise and series.profile.rhythm.mode != CROWDED)
 
 
 @kernel
@@ -62,9 +49,6 @@ def close(scan: Scan, series: Record) -> None:
     start, end = series.anchor_slot, series.slot
     if series.doubted:
         look_back(scan, series)
-        for slot in range(max(start, end - RING) + 1, end):
-            if scan.scratch.rows.real[slot % RING]:
-                restore(scan, series, slot, TRUSTED)
     for slot in range(max(start, end - RING) + 1, end + 1):
         if is_trusted(series, slot):
             _close_part(scan, series, start, slot)
@@ -104,9 +88,9 @@ def _time_at(series: Record, slot: int) -> int:
 
 
 @kernel
-def _was_replaced(scan: Scan, series: Record, state: int) -> bool:
-    return state in (FLAGGED, DROPPED, MISSING, FILLED, UNFILLED) or (
-        state == SUSPECT and scan.rules[series.rule].detect == REPLACE
+def _was_replaced(scan: Scan, series: Record, slot: int) -> bool:
+    return series.states[slot % RING] in (FLAGGED, DROPPED, MISSING, FILLED, UNFILLED) or is_replaced(
+        scan, series, slot
     )
 
 
@@ -126,7 +110,7 @@ def _repair_tail(scan: Scan, series: Record, start: int, stop: int, by_network: 
         state = series.states[slot % RING]
         if state == UNFILLED:
             series.states[slot % RING] = FILLED
-        if scan.config.second_scan or not _was_replaced(scan, series, state):
+        if scan.config.second_scan or not _was_replaced(scan, series, slot):
             continue
         if state == UNFILLED or is_revised(scan, series):
             if not viewed:
@@ -201,7 +185,7 @@ def pass_slots(scan: Scan, series: Record, slots: int) -> None:
         for slot in range(max(start, newest - LAGS) + 1, min(newest + slots - LAGS, newest) + 1 if found >= 0 else 0):
             end = scan.foreseen[found]
             wanted = slot < end.tail and not slot % scan.config.far_every
-            if wanted and _was_replaced(scan, series, series.states[slot % RING]):
+            if wanted and _was_replaced(scan, series, slot):
                 if end.by_network:
                     read_anchor(scan.schema, scan.store, series, start, True, scan.scratch.rows.anchor)
                 _repair_point(scan, series, start, slot, end, REVISION)
@@ -220,29 +204,3 @@ def _foreseen(scan: Scan, series: Record) -> int:
             return middle
         low, high = (middle + 1, high) if found < wanted else (low, middle)
     return -1
-
-
-@kernel
-def release(scan: Scan, series: Record) -> None:
-    """A level out of range has lasted: its points get their values back, but stay untrusted."""
-    for slot in range(max(series.anchor_slot, series.slot - RING) + 1, series.slot):
-        if series.states[slot % RING] == SUSPECT:
-            restore(scan, series, slot, UNSURE)
-    series.doubted = False
-
-
-@kernel
-def restore(scan: Scan, series: Record, slot: int, state: int) -> None:
-    at = slot % RING
-    replaced = series.states[at] == SUSPECT and scan.rules[series.rule].detect == REPLACE
-    series.states[at] = state
-    if state == TRUSTED and not is_out_of_range(series.profile.scale, series.values[at]):
-        remember(scan.store, series, series.values[at], series.times[at])
-    if replaced and is_revised(scan, series):
-        publish_restored(scan, series, slot)
-
-
-@kernel
-def publish_restored(scan: Scan, series: Record, slot: int) -> None:
-    value, time = series.values[slot % RING], series.times[slot % RING]
-    set_exact(add_point(scan, series, time, value, REVISION, Reason.DETECTED.value), value, Method.RESTORED.value)

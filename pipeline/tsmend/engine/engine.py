@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from tsmend.detect.plausible import restore_plausible
 from tsmend.engine import handover
 from tsmend.engine.audit import AUDIT_EVERY
 from tsmend.engine.buffers import Scan, ScanConfig, clear, make_output, make_scratch
@@ -30,7 +31,7 @@ from tsmend.readings import HOUR, WEEK, Mark, Readings, marks_of
 from tsmend.repairers.finish import finish
 from tsmend.repairers.points import Output
 from tsmend.repairers.runner import Runner
-from tsmend.repairs import Result
+from tsmend.repairs import Points, Result
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import fit_rings, span_of
 from tsmend.windows.rings import RING
@@ -184,7 +185,12 @@ class Scanner:
             np.zeros((0, shape[1]), kind) if table is None else _dense(table, kind)
             for table, kind in zip(tables, ("f8", "u1", "f8", "u1"), strict=True)
         )
-        said = np.zeros(shape, np.bool_), np.zeros(shape[0], np.uint8), np.zeros(shape[0], np.int64)
+        said = (
+            np.zeros(shape, np.bool_),
+            np.zeros(shape, np.uint8),
+            np.zeros(shape[0], np.uint8),
+            np.zeros(shape[0], np.int64),
+        )
         times, fillable = _dense(readings.times, "i8"), _dense(fillable, "?")
         return ScanInput(sensors, times, values, marks, truths, spellings, fillable, bool(readings.long_form), *said)
 
@@ -225,6 +231,8 @@ class Engine(Scanner):
             for number in np.flatnonzero(np.bincount(owners)).tolist():
                 found[number].append((rows.copy() if len(parts) == 1 else rows[owners == number]).reshape(-1))
                 finish(parts[number][0].series, found[number][-1].view(points.dtype))
+                if self.audited:
+                    restore_plausible(found[number][-1].view(points.dtype))
 
         batches = self.scan(parts, drain, config)
         return [
@@ -235,6 +243,14 @@ class Engine(Scanner):
     def revisit(self, state: State, readings: Readings) -> Result:
         """With a state from `retrace`: revises the points that had left the rings when their runs ended."""
         return self.step([(state, readings)], self.second_config)[0]
+
+    def end(self, state: State) -> Points:
+        """At the end of a stream: the revisions that a last audit makes of each sensor's last slots."""
+        keys = [key if isinstance(key, tuple) else (key, None) for key in state.rows if self.audited]
+        values, labels = np.full((len(keys), len(self.model.channels)), np.nan), [label for _, label in keys]
+        marks, times = np.full(values.shape, Mark.ABSENT, np.uint8), np.zeros(len(keys), np.int64)
+        readings = Readings([sensor for sensor, _ in keys], times, values, marks, labels=labels)
+        return self.step([(state, readings)], self.config._replace(ending=True, fill_silence=False))[0].revisions
 
     def absorb(self, state: State, readings: Readings) -> None:
         """Brings a state up to date, with output off."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsmend.detect import table
 from tsmend.engine.causes import (
     EVENT_POINTS,
     FLAGGED,
     FLAT,
-    GOOD_CELLS,
     HEALTHY,
     MISSING,
     MOST_DECIMALS,
@@ -21,14 +21,13 @@ from tsmend.engine.causes import (
     SHORTEST_EVENT,
     SILENT,
 )
-from tsmend.engine.flats import LONGER, judge_flat
 from tsmend.engine.state import Rows, State
 from tsmend.kernels import NEVER, Records
 from tsmend.readings import DAY, HOUR, SECOND, WEEK
 from tsmend.series.calendar import local_times
-from tsmend.series.kinds import is_held, only_rises
+from tsmend.series.kinds import is_held
 from tsmend.series.limits import resting_levels
-from tsmend.series.profile import OFF, OWN, PASS, PERIODIC, PROFILE, REPLACE, TRAINED, WEEK_PARTS
+from tsmend.series.profile import OFF, PASS, PERIODIC, PROFILE, TRAINED, WEEK_PARTS
 from tsmend.series.quiet import QUIET
 from tsmend.windows import rings
 from tsmend.windows.rings import RECENT, RING
@@ -52,9 +51,6 @@ _MEMORY = np.dtype(
         ("heard_at", "f8"),  # and how long we had listened by then
         ("overdue", "i8"),  # when its silence has lasted, given its quiet times; NEVER until that is needed
         ("lag", "i8"),  # by which its clock has proved to trail its sensor's
-        ("judged_value", "f8"),  # a repeated value that is not flat,
-        ("judged_until", "i8"),  # before this slot
-        ("usual_repeats", "f8"),
         ("limits", "f8", 2),
         ("limit_hits", "i2", 2),  # the power of two when the limits were last read
     ],
@@ -65,7 +61,7 @@ _FEWEST_POINTS = 3  # make an event if they span an hour
 _GRACE = 1.5  # seconds in which the rest of an upload may still come
 _LONG_WAIT = 300  # seconds, after which silence needs no other sensor to prove that time has passed
 _AT_ONCE = 4096  # series whose rings are copied
-_FLATS_A_REVIEW = 256
+_OF_STRETCH = {"since": "since", "value": "value", "good_value": "before", "good_time": "before_time"}
 _PART = WEEK // WEEK_PARTS
 
 Name = tuple[str, str]
@@ -154,7 +150,7 @@ class Monitor:
         now, was_heard = self._listen(period, listened)
         silent = self._find_silent(now, np.maximum(points * period, SHORTEST_EVENT), periodic, listened, behind)
         found, ongoing = self._find_runs(now, points, periodic)
-        flat = self._find_flat(periodic)
+        flat = self._find_flat()
         shown = flat & ~np.isin(found["cause"], (FLAGGED, MISSING, RANGE))
         found[shown] = self._memory["flat"][shown]
         silent |= (events["cause"] == SILENT) & ~was_heard & periodic
@@ -245,7 +241,7 @@ class Monitor:
         lasted |= unbroken & (events["cause"] != HEALTHY)
         enough = (series["slot"] - series["anchor_slot"] >= points) & (series["time"] - begun >= SHORTEST_EVENT)
         for rows in _pieces(~ongoing & (far | (is_open & (enough | lasted)))):
-            of_run = _cause_of_run(series, rows, points[rows], lasted[rows], self._suspects_count(rows))
+            of_run = _cause_of_run(series, rows, points[rows], lasted[rows])
             causes = np.where(far[rows], RANGE, of_run)
             rows, causes = rows[causes != HEALTHY], causes[causes != HEALTHY]
             found[rows] = self._events(rows, causes, begun[rows])
@@ -255,25 +251,19 @@ class Monitor:
         watched: Mask = self._state.catalog.rules["detect"][self._series["rule"]] != OFF
         return watched
 
-    def _suspects_count(self, rows: Rows) -> Mask:
-        """The detector often doubts a series that it was not calibrated on. That matters only if it replaces values."""
-        counts: Mask = self._series["profile"]["scale"]["source"][rows] != OWN
-        counts |= self._state.catalog.rules["detect"][self._series["rule"][rows]] == REPLACE
-        return counts
-
-    def _find_flat(self, periodic: Mask) -> Mask:
-        series, memory, flats = self._series, self._memory, self._memory["flat"]
-        kind, repeats = series["profile"]["kind"].copy(), series["repeats"].astype(np.int64)
-        may_be = self.held & self._watched() & periodic & ~is_held(kind) & ~only_rises(kind)
-        rows = np.flatnonzero(flats["cause"])
-        is_good = np.isin(series["states"][rows, series["slot"][rows] % RING], GOOD_CELLS)
-        flats["cause"][rows[~may_be[rows] | (is_good & (series["last"][rows] != flats["value"][rows]))]] = HEALTHY
-        enough = repeats + 1 >= np.clip(LONGER / 2 * memory["usual_repeats"], EVENT_POINTS, RING)
-        rows = np.flatnonzero(may_be & enough & (flats["cause"] == HEALTHY))
-        judged = series["last"][rows] == memory["judged_value"][rows]
-        rows = rows[~judged | (series["slot"][rows] >= memory["judged_until"][rows])]
-        for row in rows[np.argsort(-repeats[rows], kind="stable")[:_FLATS_A_REVIEW]].tolist():
-            judge_flat(series[row], self._state.long[row], memory[row])
+    def _find_flat(self) -> Mask:
+        """A flat event lasts as long as its value does, even if the state was made anew and has not seen it begin."""
+        series, flats, stretch = self._series, self._memory["flat"], self._series["profile"]["stretch"]
+        moved = (stretch["value"] != flats["value"]) & (stretch["value"] == stretch["value"])
+        flats["cause"][moved | ~self._watched()] = HEALTHY
+        rows = np.flatnonzero((stretch["repeats"] >= EVENT_POINTS - 1) & self.held & (flats["cause"] == HEALTHY))
+        cells = rows, series["slot"][rows] % RING
+        marked = np.isin(series["states"][cells], (rings.SUSPECT, rings.UNSURE))
+        marked &= np.isin(series["verdicts"][cells], (table.STOPPED, table.STILL, table.FROZEN))
+        rows = rows[marked & (stretch["last"][rows] - stretch["since"][rows] >= SHORTEST_EVENT)]
+        flats["cause"][rows] = FLAT
+        for name, source in _OF_STRETCH.items():
+            flats[name][rows] = stretch[source][rows]
         flat: Mask = flats["cause"] == FLAT
         return flat
 
@@ -311,7 +301,7 @@ def _quiet_within(rhythms: Records, start: Times, length: Times) -> Times:
     return skipped * _PART
 
 
-def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask, suspects: Mask) -> NDArray[np.uint8]:
+def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask) -> NDArray[np.uint8]:
     """The commonest fault in each open run, or HEALTHY if it has too few. One fault is enough where it has `lasted`.
 
     Suspects in or soon after a stretch of equal values do not count, since any move looks large beside it.
@@ -328,7 +318,7 @@ def _cause_of_run(series: Records, rows: Rows, points: Times, lasted: Mask, susp
     )
     unsure, suspect = (
         (states == rings.UNSURE).sum(axis=1),
-        (states == rings.SUSPECT).sum(axis=1) * (suspects & ~excused),
+        (states == rings.SUSPECT).sum(axis=1) * ~excused,
     )
     counts = np.column_stack([flagged, missing, unsure + suspect])
     is_event = (counts.sum(axis=1) >= points) | (lasted & (flagged + missing + unsure > 0))

@@ -8,10 +8,25 @@ import math
 import numpy as np
 
 from tsmend.detect.checks import suspects_agree
+from tsmend.detect.table import (
+    BEYOND,
+    CAUSE,
+    FAR,
+    GOOD,
+    IF_LASTING,
+    PINNED,
+    STATE,
+    SURGE,
+    TABLE,
+    UNCERTAIN,
+    give,
+    verdict_at,
+)
 from tsmend.engine.buffers import Scan, add_point, set_exact
-from tsmend.engine.closing import close, release, restore
+from tsmend.engine.closing import close
+from tsmend.engine.revoking import is_replaced, note_failure, revoke, revoke_all
 from tsmend.engine.runs import repair_live, suits_networks
-from tsmend.engine.verdicts import FOLLOWED, judge
+from tsmend.engine.verdicts import judge
 from tsmend.features.outlook import start_memory
 from tsmend.features.raw import JUMP
 from tsmend.features.study import study
@@ -19,10 +34,10 @@ from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.peers.reading import announce
 from tsmend.readings import Mark
 from tsmend.repairers.points import END_SHADOW, FILL, REPAIR, SHADOW
-from tsmend.repairs import Method, Reason
+from tsmend.repairs import Cause, Method, Reason
 from tsmend.series.learning import learn_good, learn_trusted
 from tsmend.series.limits import note_limits
-from tsmend.series.profile import LEARNT_CODES, PASS, REPLACE, TRAINED
+from tsmend.series.profile import LEARNT_CODES, OFF, PASS, TRAINED
 from tsmend.series.scale import is_out_of_range
 from tsmend.windows.long_ring import remember
 from tsmend.windows.rings import (
@@ -32,6 +47,7 @@ from tsmend.windows.rings import (
     FLAGGED,
     KNOWN,
     MISSING,
+    REACH,
     RING,
     SUSPECT,
     TRUSTED,
@@ -46,8 +62,13 @@ _SINGLES = 4
 
 
 @hot
+def is_out_of_bounds(rule: Record, value: float) -> bool:
+    return bool(value < rule.lowest or value > rule.highest)
+
+
+@hot
 def _breaks(rule: Record, series: Record, value: float) -> bool:
-    broken = value < rule.lowest or value > rule.highest
+    broken = is_out_of_bounds(rule, value)
     for i in range(rule.code_count):
         broken |= value == rule.codes[i]
     for i in range(LEARNT_CODES):
@@ -105,6 +126,7 @@ def write_point(series: Record, incoming: Record) -> None:
 def judge_point(scan: Scan, series: Record, incoming: Record) -> None:
     """Lets the profile learn from a good point, and gives it its live verdict."""
     if incoming.state != TRUSTED:
+        _note_untrusted(scan, series, incoming)
         return
     value, kind, slots = series.values[series.slot % RING], scan.rules[series.rule].kind, series.slot - series.good_slot
     series.good_slot = series.slot
@@ -112,10 +134,28 @@ def judge_point(scan: Scan, series: Record, incoming: Record) -> None:
         series.primed = False
     if not math.isfinite(incoming.truth):
         verdict = judge(scan, series, value)
-        incoming.suspect = verdict == FOLLOWED
-        series.states[series.slot % RING] = TRUSTED if verdict == FOLLOWED else verdict
-        if verdict == UNSURE and series.doubted:
-            release(scan, series)
+        if verdict != GOOD:
+            _doubt(scan, series, incoming, verdict)
+
+
+@kernel
+def _doubt(scan: Scan, series: Record, incoming: Record, verdict: int) -> None:
+    give(series, series.slot, verdict)
+    incoming.suspect, incoming.cause = not is_replaced(scan, series, series.slot), TABLE[verdict, CAUSE]
+    if verdict in (FAR, BEYOND, PINNED):
+        note_failure(scan, series, incoming.value)
+    if TABLE[verdict, STATE] == UNSURE and series.doubted and series.slot - series.anchor_slot > REACH:
+        revoke_all(scan, series, IF_LASTING)
+
+
+@kernel
+def _note_untrusted(scan: Scan, series: Record, incoming: Record) -> None:
+    rule = scan.rules[series.rule]
+    if incoming.state == UNSURE:
+        give(series, series.slot, UNCERTAIN)
+        incoming.suspect, incoming.cause = True, Cause.QUALITY.value
+    elif rule.detect != OFF and is_out_of_bounds(rule, incoming.value):
+        note_failure(scan, series, incoming.value)
 
 
 @hot
@@ -194,9 +234,7 @@ def _distrust(scan: Scan, series: Record, incoming: Record) -> None:
     series.doubted |= state == SUSPECT
     if state != MISSING:
         series.valued = incoming.time
-    if state == UNSURE or (state == SUSPECT and scan.rules[series.rule].detect != REPLACE):
-        incoming.suspect = True
-    elif incoming.published:
+    if incoming.published and not incoming.suspect:
         repair_live(scan, series, slot, REPAIR)
 
 
@@ -206,13 +244,12 @@ def follow_suspects(scan: Scan, series: Record) -> None:
 
     A repair back at the old level would hide the event that a consumer has just seen.
     """
-    slot, passed = series.slot, state_at(series, series.slot)
-    if not (passed == SUSPECT and scan.rules[series.rule].detect != REPLACE) and not (passed == UNSURE and series.far):
-        return
-    if not suspects_agree(series, passed):
+    slot, passed, verdict = series.slot, state_at(series, series.slot), verdict_at(series, series.slot)
+    may_be_real = verdict <= SURGE or (verdict in (FAR, BEYOND) and series.far)
+    if not may_be_real or is_replaced(scan, series, slot) or not suspects_agree(series, passed):
         return
     while slot > series.anchor_slot and state_at(series, slot) == passed:
-        restore(scan, series, slot, TRUSTED)
+        revoke(scan, series, slot, GOOD)
         slot -= 1
     series.doubted = False
     close(scan, series)

@@ -26,7 +26,9 @@ _NO_SHADOW = Shadow(np.zeros(0), np.zeros(0))
 def gather(state: State, batch: ScanInput, found: list[NDArray[np.uint8]], readings: Readings) -> Result:
     """`found` holds the points' bytes, which numpy joins much faster than it does records."""
     if not found:
-        return Result(_NO_POINTS, _NO_POINTS, _NO_POINTS, batch.suspects, batch.notes, batch.details, _NO_SHADOW)
+        return Result(
+            _NO_POINTS, _NO_POINTS, _NO_POINTS, batch.suspects, batch.notes, batch.details, _NO_SHADOW, batch.causes
+        )
     points = (found[0] if len(found) == 1 else np.concatenate(found)).view(POINT)
     repairs, fills, revisions, shadows = (
         np.flatnonzero(points["route"] == r) for r in (REPAIR, FILL, REVISION, SHADOW)
@@ -39,6 +41,7 @@ def gather(state: State, batch: ScanInput, found: list[NDArray[np.uint8]], readi
         batch.notes,
         batch.details,
         _shadow(points[shadows]) if len(shadows) else _NO_SHADOW,
+        batch.causes,
     )
 
 

@@ -19,7 +19,7 @@ from tsmend.engine.stowing import Bytes, load, store
 from tsmend.kernels import NEVER, Record, Records, entry, hot, kernel, record
 from tsmend.readings import Mark
 from tsmend.repairers.points import REPAIR
-from tsmend.repairs import Method, Note, Reason
+from tsmend.repairs import Cause, Method, Note, Reason
 from tsmend.series.profile import ON_CHANGE
 from tsmend.series.rhythm import slots_between
 from tsmend.windows.rings import EMPTY, RING
@@ -52,6 +52,7 @@ class ScanInput(NamedTuple):
     fillable: NDArray[np.bool_]
     long_form: bool
     suspects: NDArray[np.bool_]
+    causes: NDArray[np.uint8]
     notes: NDArray[np.uint8]
     details: NDArray[np.int64]
 
@@ -92,10 +93,12 @@ def _scan_reading(scan: Scan, sensors: Sensors, batch: ScanInput, i: int) -> Non
     all_series, points = scan.store.series, scan.scratch.incoming
     if scan.config.audit_every:
         audit(scan, sensors.series[sensor], sensors.records[sensor].phase, time)
+    if scan.config.ending:
+        return
     for c in range(columns):
         incoming, row = points[c], sensors.series[sensor, c]
         incoming.truth = batch.truths[i, c] if len(batch.truths) else math.nan
-        incoming.row, incoming.mark, incoming.suspect = -1, batch.marks[i, c], False
+        incoming.row, incoming.mark, incoming.suspect, incoming.cause = -1, batch.marks[i, c], False, 0
         if row < 0 or (batch.long_form and incoming.mark == Mark.ABSENT.value and math.isnan(incoming.truth)):
             continue
         series = all_series[row]
@@ -120,7 +123,7 @@ def _scan_reading(scan: Scan, sensors: Sensors, batch: ScanInput, i: int) -> Non
     for c in range(columns):
         if points[c].row >= 0:
             act_on_point(scan, all_series[points[c].row], points[c])
-        batch.suspects[i, c] = points[c].suspect
+        batch.suspects[i, c], batch.causes[i, c] = points[c].suspect, points[c].cause
     if period:
         vote(sensors.clock, sensors.records, sensor, time, period)
 
@@ -136,8 +139,8 @@ def _pass_untracked(scan: Scan, batch: ScanInput, i: int) -> None:
             set_exact(point, batch.truths[i, c], Method.REFERENCE.value)
         elif mark == Mark.FLAGGED.value:
             add_bare(scan.output, c, batch.times[i], raw, REPAIR, Reason.FLAGGED.value)
-        else:
-            batch.suspects[i, c] = mark == Mark.UNSURE.value
+        elif mark == Mark.UNSURE.value:
+            batch.suspects[i, c], batch.causes[i, c] = True, Cause.QUALITY.value
 
 
 @kernel

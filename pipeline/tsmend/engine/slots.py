@@ -4,7 +4,15 @@ import math
 
 from tsmend.engine.buffers import Scan
 from tsmend.engine.closing import pass_slots
-from tsmend.engine.intake import act_on_point, follow_suspects, judge_point, open_run, state_of, write_point
+from tsmend.engine.intake import (
+    act_on_point,
+    follow_suspects,
+    is_out_of_bounds,
+    judge_point,
+    open_run,
+    state_of,
+    write_point,
+)
 from tsmend.engine.runs import repair_live
 from tsmend.engine.untimely import pass_point
 from tsmend.kernels import NEVER, Record, hot, kernel
@@ -50,7 +58,8 @@ def place(scan: Scan, series: Record, incoming: Record, fillable: bool) -> tuple
     if steps < 0 or (steps == 0 and series.states[series.slot % RING] != EMPTY):
         return _pass_old(scan, series, incoming, steps)
     note = detail = 0
-    if series.open and (steps > 1 or incoming.state == FLAGGED or incoming.state == MISSING):
+    repaired = steps > 1 or incoming.state == FLAGGED or incoming.state == MISSING
+    if series.open and repaired and not is_out_of_bounds(scan.rules[series.rule], incoming.value):
         follow_suspects(scan, series)
     if time <= series.high and rhythm.mode != CROWDED:  # a backlog is being sent again, and its slots were dealt with
         note = Note.LATE.value
@@ -237,6 +246,7 @@ def _settle_jump(scan: Scan, series: Record, time: int) -> None:
     if after < 0 or (back > 0 and 2 * (time - incoming.time) >= back):
         return
     incoming.state, incoming.gap, incoming.published = state_of(scan, series, incoming), 0, False
+    incoming.suspect = False
     steps = min(abs(slots_between(series.time, incoming.time, rhythm.period)), 2**32) if periodic else 1
     if back > 0:
         forget_runs(series)

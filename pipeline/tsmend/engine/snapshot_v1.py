@@ -8,12 +8,13 @@ import json
 
 import numpy as np
 
+from tsmend.detect.table import JUMPED, UNCERTAIN
 from tsmend.engine.clock import CLOCK, SENSOR, VOTING, tick_for
 from tsmend.formats.records import Arrays, flatten
 from tsmend.kernels import NEVER, record
 from tsmend.series.profile import INTERVALS, PERIODIC, blank_profiles
 from tsmend.windows.long_ring import finest_cell
-from tsmend.windows.rings import SERIES
+from tsmend.windows.rings import SERIES, UNSURE
 
 _STREAM = record(time="i8", run="i8", count="i8", votes=("i8", 15), swept="i8", sweep="i8")
 _CLOCK_FIELDS = "slot time high cell stray since silent heard heard_run readings traits phase probe probe_open"
@@ -54,7 +55,7 @@ def migrate(old: Arrays, meta: dict[str, str]) -> tuple[Arrays, dict[str, str]]:
         for name in set(source.dtype.names or ()) & set(SERIES.names or ()):
             series[name] = source[name]
     series["row"], series["lane"], series["audited"], series["passed"] = np.arange(len(series)), -1, -1, NEVER
-    series["siblings"] = -1
+    series["siblings"], series["verdicts"] = -1, np.where(series["states"] == UNSURE, UNCERTAIN, JUMPED)
     series["good_slot"], series["run_since"], series["far"] = tracks["anchor_slot"], own["since"], tracks["wild"]
     series["run"]["folded"]["first"] = series["run"]["folded"]["suspect"] = np.nan
     jump, ring = series["pending_jump"], series["long"]

@@ -11,7 +11,7 @@ from tsmend.engine.runs import repair_plainly
 from tsmend.kernels import NEVER, Record, kernel
 from tsmend.repairers.plain import estimate
 from tsmend.repairers.points import REPAIR, REVISION
-from tsmend.repairs import Method, Reason
+from tsmend.repairs import Cause, Method, Reason
 from tsmend.series.profile import OFF
 from tsmend.series.scale import is_out_of_range
 from tsmend.windows.rings import FILLED, FLAGGED, RING, SUPERSEDED, TRUSTED, UNSURE, is_trusted
@@ -27,6 +27,7 @@ def pass_point(scan: Scan, series: Record, incoming: Record, slot: int) -> int:
     elif state == TRUSTED or state == UNSURE:  # noqa: SIM109
         far = scan.rules[series.rule].detect != OFF and is_out_of_range(series.profile.scale, raw)
         incoming.suspect = state == UNSURE or far
+        incoming.cause = Cause.QUALITY.value if state == UNSURE else Cause.RANGE.value if far else Cause.NONE.value
     else:
         reason = Reason.FLAGGED.value if state == FLAGGED else Reason.MISSING.value
         point = add_point(scan, series, incoming.time, raw if state == FLAGGED else math.nan, REPAIR, reason)

@@ -1,13 +1,29 @@
-"""Finds faults that nobody flagged.
+"""The live verdict on a point that nobody flagged: the plain checks first, then the causal scorer.
 
-Every point passes a gate that costs a few comparisons. The few that stand out are described like any faulty point,
-and scored by a small network. When their run ends, those from which the series did not come back were real.
-
-Verdicts read the short ring and the profile, never the long ring, which holds a week of earlier verdicts.
+Every point passes a gate that costs a few comparisons. The few that stand out are described like any faulty point, and
+scored by a small network. detect/table.py says what each verdict means, and how it can change.
 """
 
-from tsmend.detect.checks import is_new_regime, returns, stands_out
+from tsmend.detect.checks import failed_sibling, is_coded, is_edge, is_new_regime, stands_out
+from tsmend.detect.hindsight import is_surge
 from tsmend.detect.scorers import score_point
+from tsmend.detect.table import (
+    BEYOND,
+    CODED,
+    EDGE,
+    FAR,
+    FOLLOWED,
+    FROZEN,
+    GOOD,
+    JUMPED,
+    NOISY,
+    PINNED,
+    SHIFTED,
+    STILL,
+    STOPPED,
+    STUCK,
+    SURGE,
+)
 from tsmend.engine.buffers import Scan
 from tsmend.features.anchor import read_anchor
 from tsmend.features.detector import causal_features
@@ -15,44 +31,79 @@ from tsmend.features.live import describe
 from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.series.counters import expects_reset
 from tsmend.series.kinds import change, is_held, only_rises
-from tsmend.series.profile import OFF
+from tsmend.series.profile import OFF, PERIODIC
 from tsmend.series.scale import is_junk, is_out_of_range, start_afresh
-from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, UNSURE, state_at
-
-FOLLOWED = 255
-"""A verdict beside the cells' states: the point passes with a mark, and repairs follow it all the same."""
+from tsmend.series.stretches import FEWEST_MOVES, is_flat
+from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, state_at
 
 
 @hot
 def judge(scan: Scan, series: Record, value: float) -> int:
-    """The live verdict on a good point in the newest slot: TRUSTED, SUSPECT, UNSURE or FOLLOWED."""
+    """Of a good point in the newest slot."""
     profile, watched = series.profile, scan.rules[series.rule].detect != OFF
     if is_out_of_range(profile.scale, value):
         verdict = _judge_far(scan, series, value)
-        return verdict if watched else TRUSTED
+        return verdict if watched else GOOD
     series.far = 0
-    if not watched or is_held(profile.kind):
-        return TRUSTED
+    if not watched:
+        return GOOD
+    if not abs(value - series.anchor) <= profile.scale.unit and is_coded(series, value):
+        return CODED
+    if is_held(profile.kind):
+        return GOOD
     if only_rises(profile.kind) and value < series.anchor and series.anchor_time != NEVER:
-        return TRUSTED if _is_reset(scan, series, value) else SUSPECT
-    return SUSPECT if stands_out(series, value) and _is_faulty(scan, series, value) else TRUSTED
+        return GOOD if _is_reset(scan, series, value) else JUMPED
+    flat = _judge_repeat(scan, series, value) if profile.stretch.repeats else GOOD
+    if flat != GOOD and flat != STILL:
+        return flat
+    after_failure = series.failed_slot > max(series.anchor_slot, series.slot - REACH)
+    if after_failure and is_edge(series, value, series.slot - series.anchor_slot):
+        return SURGE if is_surge(profile, value, series.anchor) else EDGE
+    return _name_doubt(series, value) if stands_out(series, value) and _is_faulty(scan, series, value) else flat
+
+
+@kernel
+def _judge_repeat(scan: Scan, series: Record, value: float) -> int:
+    """A series that has not moved since a sibling failed need not wait for its own limit."""
+    profile, stretch = series.profile, series.profile.stretch
+    if stretch.resting or stretch.moves < FEWEST_MOVES or profile.rhythm.mode != PERIODIC or only_rises(profile.kind):
+        return GOOD
+    if is_flat(stretch):
+        return FROZEN if value else STOPPED if series.slot - series.anchor_slot <= REACH else STILL
+    return STILL if 0 < failed_sibling(scan.store, series, scan.schema.layout.siblings) <= series.repeats + 1 else GOOD
 
 
 @kernel
 def _judge_far(scan: Scan, series: Record, value: float) -> int:
-    """A value out of range is suspect however slowly it came, and past the generator's reach it is only marked."""
+    """A value out of range is suspect however slowly it came. A live one is replaced for REACH slots at most."""
+    profile, alone = series.profile, not failed_sibling(scan.store, series, scan.schema.layout.siblings)
     away = max(series.time - series.anchor_time, series.far * series.long.period)
-    anchored = away <= max(scan.config.horizon // 2, RING * series.long.period)
-    if is_new_regime(series, value, anchored and not is_held(series.profile.kind)):
-        start_afresh(series.profile)
-        return TRUSTED
-    if (
-        anchored
-        and is_out_of_range(series.profile.scale, series.anchor)
-        and not is_junk(series.profile, value, series.anchor)
-    ):
+    anchored, coded = away <= max(scan.config.horizon // 2, RING * series.long.period), is_coded(series, value)
+    if is_new_regime(series, value, anchored and not is_held(profile.kind), alone) and not coded:
+        start_afresh(profile)
+        return GOOD
+    if coded:
+        return CODED
+    if value and is_flat(profile.stretch) and not is_held(profile.kind):
+        return PINNED
+    if anchored and is_out_of_range(profile.scale, series.anchor) and not is_junk(profile, value, series.anchor):
         return FOLLOWED
-    return SUSPECT if anchored and series.slot - series.anchor_slot <= REACH else UNSURE
+    if not anchored or series.slot - series.anchor_slot > REACH:
+        return BEYOND
+    return BEYOND if is_surge(profile, value, series.anchor) and not is_junk(profile, value, series.anchor) else FAR
+
+
+@kernel
+def _name_doubt(series: Record, value: float) -> int:
+    profile, before = series.profile, series.values[(series.slot - 1) % RING]
+    if series.repeats and not profile.stretch.resting:
+        return STUCK
+    if is_surge(profile, value, series.anchor):
+        return SURGE
+    if state_at(series, series.slot - 1) != SUSPECT:
+        return JUMPED
+    near = abs(change(profile.kind, value, before)) < 0.5 * abs(change(profile.kind, value, series.anchor))
+    return SHIFTED if near else NOISY
 
 
 @kernel
@@ -76,29 +127,10 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
     series.states[series.slot % RING] = SUSPECT
     read_anchor(scan.schema, scan.store, series, series.anchor_slot, False, rows.anchor)
     describe(scan.schema, scan.store, rows.anchor, series.slot, False, rows.row)
+    series.states[series.slot % RING] = TRUSTED
     scored, adapter = scan.output.scored[scan.output.counts.scored], series.profile.adapter
     count = causal_features(scan.schema, series.profile, rows.row, series.repeats, scored.features)
     scored.row, scored.adapter, scored.time = series.row, adapter, series.times[series.slot % RING]
     scored.score = score_point(scan.schema, adapter, scored.features[:count], rows.layers)
     scan.output.counts.scored += scan.config.keep_scored
     return bool(scored.score > scan.schema.causal.head.threshold)
-
-
-@kernel
-def look_back(scan: Scan, series: Record) -> None:
-    """Says in the scratch space's `real` which suspects of the run that has just ended were no faults."""
-    profile, start, end = series.profile, series.anchor_slot, series.slot
-    lasted = end - start <= RING and not only_rises(profile.kind) and not returns(series, start, end)
-    for slot in range(max(start, end - RING) + 1, end):
-        raw = series.values[slot % RING]
-        doubted = series.states[slot % RING] == SUSPECT and not is_out_of_range(profile.scale, raw)
-        scan.scratch.rows.real[slot % RING] = doubted and (lasted or _fits_ends(series, raw))
-
-
-@kernel
-def _fits_ends(series: Record, raw: float) -> bool:
-    """A value was real if the series has stayed near it, or if a counter rose through it."""
-    kind, start, end = series.profile.kind, series.anchor, series.values[series.slot % RING]
-    if only_rises(kind):
-        return bool(start <= raw <= end or raw <= end < start)
-    return abs(change(kind, raw, end)) < 0.5 * abs(change(kind, raw, start))

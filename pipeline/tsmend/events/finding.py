@@ -11,7 +11,8 @@ import polars as pl
 from tsmend.events.reviewed import ACCEPT
 from tsmend.events.trace import IS_FAULTY, SERIES, Trace
 from tsmend.events.verdicts import Verdicts
-from tsmend.tables.writing.patches import METHOD_NAMES, REASON_NAMES, SUSPECT, Peers, named
+from tsmend.repairs import Reason
+from tsmend.tables.writing.patches import CAUSE_NAMES, METHOD_NAMES, REASON_NAMES, SUSPECT, Peers, named
 
 _MOST_WEIGHT = 5.0  # of one point, in its series' standard deviations, so that a no-data code does not outweigh all
 _MOST_PEERS = 5
@@ -25,9 +26,12 @@ def find_events(trace: Trace, verdicts: Verdicts | None) -> pl.DataFrame:
     return pl.concat([*found, verdicts.rejected] if verdicts else found, how="diagonal").sort(*SERIES, "start")
 
 
-def cause_of(reason: pl.Expr) -> pl.Expr:
-    """An event's cause, from the reasons of its points."""
-    return _commonest(reason).replace_strict(REASON_NAMES, return_dtype=pl.String)
+def _cause() -> pl.Expr:
+    """The commonest reason of an event's points. If that is a doubt, their commonest cause, and at a tie the later."""
+    reason, cause = _commonest(pl.col("reason")), pl.col("cause").drop_nulls().mode().max()
+    doubted = reason.is_in([SUSPECT, Reason.DETECTED.value]) & cause.is_not_null()
+    named_cause = cause.replace_strict(CAUSE_NAMES, default=None, return_dtype=pl.String)
+    return pl.when(doubted).then(named_cause).otherwise(reason.replace_strict(REASON_NAMES, return_dtype=pl.String))
 
 
 def _commonest(codes: pl.Expr) -> pl.Expr:
@@ -51,7 +55,7 @@ def _events_in(points: pl.DataFrame, peer_weights: pl.DataFrame) -> pl.DataFrame
         pl.col(*SERIES, "verdict").first(),
         start=pl.col("time").first(),
         end=pl.col("time").last(),
-        cause=cause_of(pl.col("reason")),
+        cause=_cause(),
         points=pl.col("slots").sum(),
         size=pl.col("size").max(),
         raw=pl.col("raw").get(worst),

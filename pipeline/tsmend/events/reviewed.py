@@ -20,7 +20,7 @@ from tsmend.tables.opening.sources import Source
 from tsmend.tables.roles.clock import settle_clock
 from tsmend.tables.side import channel_names, open_side_table, places
 from tsmend.tables.table import Table, listing, plain
-from tsmend.tables.writing.patches import REASON_NAMES
+from tsmend.tables.writing.patches import CAUSE_NAMES, REASON_NAMES
 
 ACCEPT, REJECT = "accept", "reject"
 
@@ -83,7 +83,10 @@ def _with_verdicts(rows: pl.DataFrame) -> pl.DataFrame:
     verdict = pl.col("verdict").str.to_lowercase().replace_strict(_VERDICTS, default=None, return_dtype=pl.String)
     if len(wrong := rows.filter(verdict.is_null(), pl.col("verdict").is_not_null())):
         refuse(wrong, f"the verdict must be {ACCEPT}, {REJECT} or empty, not {wrong['verdict'][0][:60]!r}")
-    counted, ours = pl.col("points").is_not_null(), pl.col("cause").is_in(list(REASON_NAMES.values())).fill_null(False)
+    counted, ours = (
+        pl.col("points").is_not_null(),
+        pl.col("cause").is_in([*REASON_NAMES.values(), *CAUSE_NAMES.values()]).fill_null(False),
+    )
     added = ~counted & (counted.any() | ~ours)
     return rows.with_columns(verdict.fill_null(pl.when(added).then(pl.lit(ACCEPT))))
 

@@ -1,8 +1,8 @@
 """Every point of a table beside its repair, series by series and in time order.
 
 A point has `sensor`, `channel`, `time` and `raw`; the `value` that the repaired table holds; and, where it has a patch,
-`low`, `high`, `reason`, `method` and `peers`. A gap that got no rows has two points, in its first and last slots.
-`slots` says how many slots a point stands for.
+`low`, `high`, `reason`, `cause`, `method` and `peers`. A gap that got no rows has two points, in its first and last
+slots. `slots` says how many slots a point stands for.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,11 +23,12 @@ IS_FAULTY = pl.col("reason").is_not_null() & (pl.col("reason") != Reason.DRIFT.v
 
 _JOINED = """
     SELECT * EXCLUDE (row) FROM (
-        SELECT reported.*, CASE WHEN method IS NULL THEN raw ELSE value END AS value, low, high, reason, method, peers
+        SELECT reported.*, CASE WHEN method IS NULL THEN raw ELSE value END AS value,
+            low, high, reason, cause, method, peers
         FROM reported LEFT JOIN (FROM patches WHERE NOT gap) USING (row, channel)
         WHERE raw IS NOT NULL OR reason IS NOT NULL
         UNION ALL BY NAME
-        SELECT sensor, time, channel, row, value, low, high, reason, method, peers FROM patches WHERE gap
+        SELECT sensor, time, channel, row, value, low, high, reason, cause, method, peers FROM patches WHERE gap
     ) ORDER BY sensor, channel, time, row
 """
 

@@ -57,8 +57,8 @@ class Verdicts:
             rejected = self._rejected.cover(series, readings.times[:, None])
             result = step(_trusted(self.flagged(readings), rejected))
             repairs, fills, revisions = map(self._kept, (result.repairs, result.fills, result.revisions))
-            suspects = result.suspects & ~rejected
-            return replace(result, repairs=repairs, fills=fills, revisions=revisions, suspects=suspects)
+            suspects, causes = result.suspects & ~rejected, result.causes * ~rejected
+            return replace(result, repairs=repairs, fills=fills, revisions=revisions, suspects=suspects, causes=causes)
 
         return reviewed
 

@@ -7,10 +7,8 @@ import numpy as np
 from tsmend.kernels import NEVER, Record, Records, clip, entry, kernel
 from tsmend.repairers.feedback import apply_feedback, learn_feedback
 from tsmend.repairers.points import END_SHADOW, LIVE, REVISION, SETTLED, SHADOW
-from tsmend.repairs import Method, Reason
-from tsmend.series.kinds import TURN, change, is_circular, is_held, only_rises, within_turn
-
-_PLAUSIBLE = 1.5  # half intervals from its final repair, within which a detected value is given back
+from tsmend.repairs import Method
+from tsmend.series.kinds import TURN, is_circular, is_held, only_rises, within_turn
 
 
 @entry
@@ -40,10 +38,6 @@ def finish(series: Records, points: Records) -> None:
             _bound(point)
             if point.route == END_SHADOW and point.needs == LIVE:
                 learn_feedback(series[point.row].calibration, point, unrounded)
-        detected = point.route == REVISION and point.reason == Reason.DETECTED.value
-        if detected and abs(change(point.kind, point.raw, point.value)) <= _PLAUSIBLE * point.width:
-            point.value = point.low = point.high = point.raw
-            point.method = Method.RESTORED.value
 
 
 @kernel

@@ -14,12 +14,14 @@ from tsmend.series.profile import AUTO, PERIODIC
 from tsmend.series.quiet import note_passage
 from tsmend.series.rhythm import slots_between
 from tsmend.series.scale import is_out_of_range, note_trusted, start_afresh, try_borrowed
+from tsmend.series.stretches import note_stretch
 
 
 @hot
 def learn_good(zone: Record, profile: Record, declared: int, value: float, time: int, slots: int) -> bool:
     """Learns from a value that its source calls good, `slots` after the last such. True if the kind changed."""
     habits = profile.habits
+    note_stretch(profile, value, time)
     if only_rises(profile.kind):
         note_fall(zone, profile, value, time, slots)
     try_borrowed(profile, change(profile.kind, value, habits.last))

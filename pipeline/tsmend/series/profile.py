@@ -94,6 +94,8 @@ SCALE = record(
     gate="f4",  # the detector looks closer at this many times the recent error,
     repeats="f4",  # and at this many equal values in a row
     codes=("f4", LEARNT_CODES),  # no-data codes that the history showed, or NaN
+    wronged="f4",  # doubted points that proved real, less those that did not; it fades
+    surges=("i1", 2),  # the evidence that sharp falls, and sharp rises, are real in this series
     momentum="?",  # a change is best guessed by the change before it
     source="u1",
 )
@@ -122,6 +124,22 @@ LIMIT = record(
 )
 """One end of the range, and how much the series rests there."""
 
+STRETCH = record(
+    value="f8",  # the newest good one,
+    since="i8",  # when it first came,
+    last="i8",  # and when it last did
+    before="f8",  # the value before that, or NaN
+    before_time="i8",
+    repeats="i4",
+    moves="i4",  # changes of value so far
+    longest=("f4", 3),  # the repeats of the longest stretches, longest first
+    stop="f8",  # the value of the last flat stretch,
+    stopped_at="i4",  # the count of trusted values then,
+    stops="u1",  # and how often in a row it has been that value
+    resting="?",
+)
+"""The equal values that a series has just sent, and how many are usual: see stretches.py."""
+
 PROFILE = record(
     kind="i2",
     adapter="i2",  # its row of the model's adapters
@@ -132,6 +150,7 @@ PROFILE = record(
     precision=PRECISION,
     low=LIMIT,
     high=LIMIT,
+    stretch=STRETCH,
     habits=HABITS,
     rhythm=RHYTHM,
     resets=RESETS,
@@ -161,6 +180,7 @@ def blank_profiles(shape: int | tuple[int, ...], period: int) -> Records:
     profiles["peering"] = NO_PEERING
     scale["unit"] = scale["step"] = scale["jitter"] = scale["width"] = scale["step_gain"] = scale["unit_gain"] = 1.0
     scale["mean"] = scale["codes"] = profiles["habits"]["last"] = profiles["resets"]["fell_from"] = np.nan
+    profiles["stretch"]["value"], profiles["stretch"]["last"] = np.nan, NEVER
     scale["far_low"], scale["far_high"] = -np.inf, np.inf
     for limit in (profiles["low"], profiles["high"]):
         limit["edge"] = limit["base"] = limit["level"] = np.nan

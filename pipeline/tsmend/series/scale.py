@@ -16,12 +16,15 @@ USUAL_GATE = 6.0
 """Without a history to set it by, the gate is wide: the scorers were calibrated on other series."""
 NO_REPEATS = 128.0
 """As `repeats`: no run of equal values draws the detector's eye."""
+LEAST_CODE = 999.0
+"""A smaller code is an ordinary value, unless it is out of range."""
 
 _MEMORY, _LONGEST_MEMORY = 1024, 2**18  # points; between them, two days
 _LEEWAY = 3.0  # times, by which the stream may differ from a history's scale
 _YOUNG = 256  # points, within which a borrowed scale is on trial
 _REFRESH = 16  # points
 _FOLLOW = _REFRESH / 4096  # the share of the way that the range's limits move at each refresh
+_PLAUSIBLE = 8.0  # recent standard deviations, out to which the range widens
 _CODES = (99.0, 999.0, 9999.0, 99999.0, 999999.0, 99.9, 999.9, 9999.9, 99.99, 999.99, 6999.0, 7999.0, 8888.0, 255.0)
 _WORD_ENDS = (32767.0, 32768.0, 65535.0, 3276.7, 3276.8, 6553.5, 327.67, 327.68, 655.35, 2147483647.0, 2147483648.0)
 
@@ -29,6 +32,13 @@ _WORD_ENDS = (32767.0, 32768.0, 65535.0, 3276.7, 3276.8, 6553.5, 327.67, 327.68,
 @kernel
 def is_out_of_range(scale: Record, value: float) -> bool:
     return bool(value < scale.far_low or value > scale.far_high)
+
+
+@shared
+def plausible_range(least: float, most: float, centre: float) -> tuple[float, float]:
+    """Each end lies beyond the values shown by twice their reach on that side, and by a quarter of their range."""
+    margin = 0.25 * (most - least)
+    return least - max(2.0 * (centre - least), margin), most + max(2.0 * (most - centre), margin)
 
 
 @shared
@@ -122,12 +132,12 @@ def _refresh(profile: Record, time: int) -> None:
         _take_own(profile, spread)
     else:
         _follow(scale, seen, spread, settled)
-    extent = scale.most - scale.least
+    scale.wronged *= 1.0 - _FOLLOW
     if math.isfinite(scale.far_high - scale.far_low):
-        scale.far_low += _FOLLOW * min(scale.least - extent - scale.far_low, 0.0)
-        scale.far_high += _FOLLOW * max(scale.most + extent - scale.far_high, 0.0)
-    elif scale.source == OWN and settled and has_level(profile.kind) and extent > 0.0:
-        scale.far_low, scale.far_high = scale.least - extent, scale.most + extent
+        scale.far_low += _FOLLOW * min(seen.mean - _PLAUSIBLE * spread - scale.far_low, 0.0)
+        scale.far_high += _FOLLOW * max(seen.mean + _PLAUSIBLE * spread - scale.far_high, 0.0)
+    elif scale.source == OWN and settled and has_level(profile.kind) and scale.most > scale.least:
+        scale.far_low, scale.far_high = plausible_range(scale.least, scale.most, seen.mean)
 
 
 @kernel

@@ -10,8 +10,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tsmend.detect.hindsight import FEWEST_SURGES, MOST_SURGES
+from tsmend.kernels import Records
 from tsmend.readings import HOUR
-from tsmend.series.scale import is_code
+from tsmend.series.profile import PERIODIC
+from tsmend.series.scale import LEAST_CODE, is_code
+from tsmend.series.stretches import most_repeats
 from tsmend.training.history import Panel
 from tsmend.windows.rings import REACH
 
@@ -28,9 +32,11 @@ _LASTING = 12 * HOUR
 class Dirt(NamedTuple):
     codes: list[float]  # repeated values far from all others
     coded: Mask
+    flat: Mask  # a value that stands far longer than is usual
     astray: Mask  # a level far out of range that lasts
     bursts: Mask  # a jump that soon returns
     dirty: bool  # there are too many of those for them to be real
+    surges: NDArray[np.int8]  # (groups, 2): as in a scale
 
     @property
     def plain_codes(self) -> list[float]:
@@ -39,25 +45,61 @@ class Dirt(NamedTuple):
 
     @property
     def points(self) -> Mask:
-        return self.coded | self.astray | self.bursts
+        return self.coded | self.flat | self.astray | self.bursts
 
 
-def find_dirt(panel: Panel, channel: int) -> Dirt:
+def find_dirt(panel: Panel, channel: int, stretches: Records) -> Dirt:
+    """`stretches` has each group's, as learnt from all its values."""
     column = panel.values[:, channel]
     codes = _likely_codes(column[np.isfinite(column)])
     coded = np.isin(column, codes)
-    astray, bursts, lasting = np.zeros_like(coded), np.zeros_like(coded), False
-    for group in panel.groups():
+    flat, astray, bursts, kept = np.zeros((4, len(column)), np.bool_)
+    surges, lasting = np.zeros((len(stretches), 2), np.int8), False
+    for g, group in enumerate(panel.groups()):
         rows = group.start + np.flatnonzero(np.isfinite(column[group]) & ~coded[group])
+        if len(rows) and panel.rhythms[g][0] == PERIODIC:
+            flat[rows] = _flats(column[rows], most_repeats(stretches["longest"][g, 2], stretches["moves"][g]))
+        rows = rows[~flat[rows]]
         astray[rows], lasted = _excursions(column[rows], panel.times[rows])
+        kept[rows], surges[g] = _surges(column[rows], astray[rows])
         lasting |= lasted
-    astray &= lasting  # only a channel that is seen to fail this way loses its shorter excursions too
-    rows = np.flatnonzero(np.isfinite(column) & ~coded & ~astray & ~_stopped(column))
+    astray &= lasting & ~kept  # only a channel that is seen to fail this way loses its shorter excursions too
+    rows = np.flatnonzero(np.isfinite(column) & ~(coded | flat | astray | kept | _stopped(column)))
     bursts[rows], dirty = _bursts(column[rows], np.cumsum(np.where(panel.steps, panel.steps, REACH))[rows])
     if not dirty and bursts.any():
         first = np.maximum.accumulate(np.where(bursts & ~np.roll(bursts, 1), np.arange(len(bursts)), 0))
         bursts &= ~_others_move(panel, channel)[first]
-    return Dirt(codes, coded, astray, bursts, dirty)
+    return Dirt(codes, coded, flat, astray, bursts, dirty, surges)
+
+
+def _runs(mask: Mask) -> NDArray[np.int64]:
+    """Each run's start and end."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def _flats(values: Array, most: float) -> Mask:
+    """Long stretches, but not on a level that the series keeps coming back to, nor at an end that it slid to."""
+    found, stretches = np.zeros(len(values), np.bool_), _runs(np.diff(values) == 0)
+    starts, ends = stretches[np.diff(stretches)[:, 0] >= most].T
+    for level in np.unique(values[starts]):
+        first, last = starts[values[starts] == level], ends[values[starts] == level]
+        jumps = np.abs(values[np.maximum(first - 1, 0)] - level) > _JUMP * np.abs(np.diff(values)).mean()
+        slid = level in (values.min(), values.max()) and not jumps.all()
+        if not (slid or level == np.median(values) or np.sum(first[1:] - last[:-1] >= REACH) >= 2):
+            found[np.concatenate(list(map(np.arange, first + 1, last + 1, strict=True)))] = True
+            found |= (values == level) & jumps.all()
+    return found
+
+
+def _surges(values: Array, astray: Mask) -> tuple[Mask, NDArray[np.int8]]:
+    """The short excursions that fade, on each side where they outnumber the others, and by how many they do."""
+    away, counts = values - np.median(values) if astray.any() else values, np.zeros(2, np.int64)
+    fading = np.zeros((2, len(values)), np.bool_)
+    for start, end in _runs(astray).tolist():
+        side, size = int(away[start] > 0), np.abs(away[start:end])
+        fading[side, start:end] = fades = end - start <= REACH and size[-1] < 0.5 * size.max()
+        counts[side] += 1 if fades else -1 if size[-1] == size.max() else 0
+    return fading[counts >= FEWEST_SURGES].any(axis=0), counts.clip(0, MOST_SURGES).astype(np.int8)
 
 
 def _stopped(column: Array) -> Mask:
@@ -76,9 +118,14 @@ def _others_move(panel: Panel, channel: int) -> Mask:
 
 
 def _likely_codes(values: Array) -> list[float]:
-    """Values at either end of the range that repeat, and lie apart from all the rest."""
+    """Values that repeat far from the bulk: common codes, and any at an end of the range that lies apart."""
     distinct, counts = np.unique(values, return_counts=True)
-    codes = []
+    if len(distinct) < 8:
+        return []
+    low, high = np.quantile(distinct, [0.25, 0.75])
+    outlying = distinct[(counts >= 3) & (np.abs(distinct - np.clip(distinct, low, high)) > 10 * (high - low))]
+    codes = [code for code in outlying.tolist() if abs(code) >= LEAST_CODE and is_code(code)]
+    distinct, counts = distinct[~np.isin(distinct, codes)], counts[~np.isin(distinct, codes)]
     for _ in range(3):
         if len(distinct) < 8:
             break
@@ -101,7 +148,7 @@ def _excursions(values: Array, times: NDArray[np.int64]) -> tuple[Mask, bool]:
     if high == low:
         return found, lasted
     beyond = np.maximum(low - values, values - high) / (high - low)
-    edges = np.flatnonzero(np.diff(beyond > 0.5, prepend=False, append=False)).reshape(-1, 2)
+    edges = _runs(beyond > 0.5)
     for start, end in edges[np.maximum.reduceat(beyond, edges[:, 0]) > 2].tolist():
         far, found[start:end] = times[start:end][beyond[start:end] > 5], True
         lasted |= bool(len(far) > REACH and far[-1] - far[0] >= _LASTING)

@@ -46,6 +46,7 @@ class _Cleaned(NamedTuple):
     clean: Panel
     healthy: Panel
     codes: NDArray[np.float32]  # (groups, C, LEARNT_CODES)
+    surges: NDArray[np.int8]  # (groups, C, 2)
     findings: list[str]
 
 
@@ -68,11 +69,16 @@ def prepare(
     known = _declared_kinds(panel, channels, rules), _spellings(readings, panel), timezone
     rough = learn_profiles(panel, *known)
     usual = usual_series(panel, rough)
-    cleaned = _Cleaned(panel, panel, rough["scale"]["codes"], []) if healthy else _clean(panel, rough, usual, channels)
+    cleaned = (
+        _Cleaned(panel, panel, rough["scale"]["codes"], rough["scale"]["surges"], [])
+        if healthy
+        else _clean(panel, rough, usual, channels)
+    )
     panel, profiles = cleaned.clean, learn_profiles(cleaned.clean, *known)
     usual &= profiles["kind"] == rough["kind"]
     shapes = measure_scales(panel, profiles, recipe.scaling, timezone)
     profiles["scale"]["codes"], usual = cleaned.codes, usual & (profiles["scale"]["source"] == TRAINED)
+    profiles["scale"]["surges"] = cleaned.surges
     peers = PeerFit(panel, profiles)
     peers.choose(options.other_channels)
     profiles["peering"][peers.groups, peers.table["column"]] = np.arange(len(peers.table))
@@ -148,17 +154,21 @@ def _clean(panel: Panel, profiles: Records, usual: NDArray[np.bool_], channels: 
     """Sets the dirt aside, and says what there is to say of it."""
     clean, healthy, findings = panel.values.copy(), panel.values.copy(), []
     codes = np.full((*usual.shape, LEARNT_CODES), np.nan, np.float32)
-    present = panel.trusted_points() > 0
+    present, surges = panel.trusted_points() > 0, np.zeros((*usual.shape, 2), np.int8)
     for c, name in enumerate(channels):
         counts, plain, doubtful = Counter[str](), set[float](), set[float]()
         for groups in _alike_groups(profiles[:, c], usual[:, c], present[:, c]):
-            rows, dirt = panel.rows_of(groups), find_dirt(panel.only(groups), c)
-            clean[rows[dirt.points], c] = healthy[rows[dirt.coded | dirt.astray | (dirt.bursts & dirt.dirty)], c] = (
-                np.nan
-            )
+            rows, dirt = panel.rows_of(groups), find_dirt(panel.only(groups), c, profiles["stretch"][groups, c])
+            surges[groups, c] = dirt.surges
+            clean[rows[dirt.points], c] = healthy[rows[dirt.points & (dirt.dirty | ~dirt.bursts)], c] = np.nan
             sure = dirt.plain_codes[:LEARNT_CODES]
             codes[groups, c, : len(sure)], plain, doubtful = sure, plain | {*sure}, doubtful | {*dirt.codes} - {*sure}
-            found = {"codes": dirt.coded, "far out of range": dirt.astray, "in spikes and short jumps": dirt.bursts}
+            found = {
+                "codes": dirt.coded,
+                "flat": dirt.flat,
+                "far out of range": dirt.astray,
+                "in spikes and short jumps": dirt.bursts,
+            }
             counts.update({kind: int(points.sum()) for kind, points in found.items()})
         findings += [f"{name}: {code:g} is a no-data code, and will be repaired." for code in sorted(plain)]
         findings += [
@@ -169,7 +179,7 @@ def _clean(panel: Panel, profiles: Records, usual: NDArray[np.bool_], channels: 
             share = counts.total() / np.isfinite(panel.values[:, c]).sum()
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
             findings.append(f"{name}: set aside {share:.2%} of the points as likely faults ({kinds}).")
-    return _Cleaned(replace(panel, values=clean), replace(panel, values=healthy), codes, findings)
+    return _Cleaned(replace(panel, values=clean), replace(panel, values=healthy), codes, surges, findings)
 
 
 def _store_profiles(
@@ -183,6 +193,8 @@ def _store_profiles(
             measure_range(
                 values[np.isfinite(values)], profiles["kind"][groups[0], c], recipe_for(options).scaling, scale
             )
+            for name, wider in (("far_low", np.minimum), ("far_high", np.maximum)):
+                scale[name] = wider(scale[name], profiles["scale"][name][groups, c])
             profiles["scale"][groups, c] = scale
             model.profiles[:, c] = borrowed_profile(profiles[groups, c])
         model.profiles["adapter"][:, c] = c

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.kernels import Floats, Record, Records
+from tsmend.kernels import NEVER, Floats, Record, Records
 from tsmend.options import Scaling
 from tsmend.readings import DAY, WEEK
 from tsmend.schema import SHAPE_BINS
@@ -15,7 +15,7 @@ from tsmend.series.calendar import local_times, zone_named
 from tsmend.series.habits import borrow_habits, settle_kind
 from tsmend.series.learning import learn_history
 from tsmend.series.profile import BORROWED, PERIODIC, TRAINED, blank_profiles
-from tsmend.series.scale import NO_REPEATS, USUAL_GATE
+from tsmend.series.scale import NO_REPEATS, USUAL_GATE, plausible_range
 from tsmend.training.history import Panel, Rows
 from tsmend.training.scaling import fit_scaling
 from tsmend.windows.dynamics import MAX_SIBLINGS
@@ -25,6 +25,7 @@ Array = NDArray[np.float64]
 
 _SHAPE_SPAN = 2 * WEEK
 _SAMPLE = 200_000
+_RAREST = 0.001  # of the values at each end, which do not widen the range
 _GATE_SHARE = 0.03  # of healthy points that the detector looks closer at
 
 
@@ -39,6 +40,7 @@ def learn_profiles(panel: Panel, declared: NDArray[np.uint8], spellings: NDArray
         for c in np.flatnonzero(panel.members[g]):
             learn_history(zone, profiles[g, c], int(declared[g, c]), panel.times[rows], panel.values[rows, c].copy())
     profiles["seen"]["count"], profiles["habits"]["last"], profiles["resets"]["fell_from"] = 0, np.nan, np.nan
+    profiles["stretch"]["value"], profiles["stretch"]["last"], profiles["stretch"]["repeats"] = np.nan, NEVER, 0
     return profiles
 
 
@@ -96,10 +98,12 @@ def _measure_size(values: Array, moves: Array, profile: Record) -> None:
 def measure_range(values: Array, kind: int, scaling: Scaling, scale: Records) -> None:
     """`scale` may be that of several series, which then share the range of all their `values`."""
     (scale["centre"],), (scale["width"],) = fit_scaling(values[:, None], scaling)
-    scale["least"], scale["most"], extent = values.min(), values.max(), np.ptp(values)
-    bounded = kinds.has_level(kind) and extent > 0 and not _wanders(values)
-    scale["far_low"] = values.min() - extent if bounded else -math.inf
-    scale["far_high"] = values.max() + extent if bounded else math.inf
+    scale["least"], scale["most"] = values.min(), values.max()
+    low, high = np.quantile(values, [_RAREST, 1 - _RAREST], method="nearest")
+    bounded = kinds.has_level(kind) and high > low and not _wanders(values)
+    scale["far_low"], scale["far_high"] = (
+        plausible_range(low, high, values.mean()) if bounded else (-math.inf, math.inf)
+    )
 
 
 def _wanders(values: Array) -> bool:
@@ -138,7 +142,8 @@ def borrowed_profile(members: Records) -> Records:
     scale = profile["scale"]
     for name in ("unit", "step", "jitter", "gate", "repeats", "momentum"):
         scale[name] = np.median(members["scale"][name])
-    scale["mean"], scale["source"] = np.nan, BORROWED
+    scale["mean"], scale["source"], scale["surges"] = np.nan, BORROWED, np.median(members["scale"]["surges"], axis=0)
+    scale["far_low"], scale["far_high"] = members["scale"]["far_low"].min(), members["scale"]["far_high"].max()
     for end, pick in (("low", np.argmin), ("high", np.argmax)):
         profile[end] = members[end][pick(members[end]["edge"])]
     settle_kind(profile)

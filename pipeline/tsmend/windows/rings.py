@@ -61,6 +61,8 @@ SERIES = record(
     far="i2",  # points in a row that are out of range,
     lively="i2",  # the evidence that they are a live signal,
     jumped="?",  # and whether they came by a jump
+    failed="f8",  # its last value that was out of range or out of bounds,
+    failed_slot="i8",  # and that value's slot
     known="u1",  # trusted points so far, up to KNOWN
     repeats="u1",
     open="?",  # a run is open,
@@ -83,6 +85,7 @@ SERIES = record(
     long=LONG_RING,
     profile=PROFILE,
     states=("u1", RING),
+    verdicts=("u1", RING),  # see detect/table.py
     values=("f8", RING),
     times=("i8", RING),
 )
@@ -156,6 +159,7 @@ def forget_runs(series: Record) -> None:
     """Empties the short ring."""
     series.anchor_time, series.last = NEVER, math.nan
     series.anchor_slot = series.reference_slot = series.known = series.repeats = series.far = series.lively = 0
+    series.failed_slot = 0
     series.open = series.doubted = series.primed = False
     for i in range(RING):
         series.states[i] = EMPTY

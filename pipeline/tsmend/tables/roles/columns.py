@@ -24,7 +24,7 @@ from tsmend.tables.roles.series import guess_channels, guess_labels, guess_long_
 from tsmend.tables.roles.time_fields import guess_time_fields, lacks_date
 from tsmend.tables.table import Table, listing, plain
 
-ADDED = ("_raw", "_repair", "_low", "_high", "_method")
+ADDED = ("_raw", "_repair", "_low", "_high", "_method", "_cause")
 
 
 class Values(NamedTuple):

@@ -1,4 +1,4 @@
-"""The repaired table: the input's rows, order and columns, with rows for gaps and five more columns a channel."""
+"""The repaired table: the input's rows, order and columns, with rows for gaps and six more columns a channel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from tsmend.tables.parsing import Parser
 from tsmend.tables.roles.columns import ADDED, Values
 from tsmend.tables.table import DOCUMENT, FILE, LINE, ROW
 from tsmend.tables.writing.gaps import gap_rows
-from tsmend.tables.writing.patches import METHOD_NAMES, REASON_NAMES, named
+from tsmend.tables.writing.patches import CAUSE_NAMES, METHOD_NAMES, REASON_NAMES, named
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,7 @@ class Mender:
             spread(written(repairs["low"], bounds), places),
             spread(written(repairs["high"], bounds), places),
             spread(repairs.select(named("method", METHOD_NAMES)).to_series(), places),
+            spread(patches.select(named("cause", CAUSE_NAMES)).to_series(), patches["place"]),
         )
         mended = cells.clone().scatter(places, written(repairs["value"], cells.dtype))
         return [mended, *map(pl.Series.alias, added, self._added(cells.name), strict=True)]

@@ -1,9 +1,9 @@
 """Repairs, gathered on disk as they come and handed back in the order of the file's rows.
 
 A patch has the `row` that it changes, or with `gap` the row that ends its gap; then `sensor`, `time`, `channel`,
-`value`, `low`, `high`, `reason`, `method` and `spelling`; `peers`, a number from `Patches.peers`; and what `TextAges`
-adds. A patch with no `method` leaves its value as it is. A label that the model lacks has the parser's number for it as
-its `channel`.
+`value`, `low`, `high`, `reason`, `cause`, `method` and `spelling`; `peers`, a number from `Patches.peers`; and what
+`TextAges` adds. A patch with no `method` leaves its value as it is. A label that the model lacks has the parser's
+number for it as its `channel`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tsmend.repairs import Method, Points, Reason, Result
+from tsmend.repairs import Cause, Method, Points, Reason, Result
 from tsmend.tables.parsing import TableChunk
 from tsmend.tables.spool import Spool
 from tsmend.tables.writing.gaps import TextAges
@@ -24,18 +24,24 @@ SUSPECT = 254
 _PASSED = 253  # a patch only if an audit revises it
 
 REASON_NAMES = {reason.value: reason.name.lower() for reason in Reason} | {SUSPECT: "suspect"}
+CAUSE_NAMES = {cause.value: cause.name.lower() for cause in Cause if cause}
 METHOD_NAMES = {method.value: method.name.lower() for method in Method}
 
 Peers = tuple[tuple[str, str], ...]
 
 _HELD_POINTS = 200_000
 _NUMBERS = ("time", "channel", "raw", "value", "low", "high", "reason", "method")
+_RESTORED = f"final.method = {Method.RESTORED.value}"
 _REVISED = ", ".join(
-    f"CASE WHEN final.method IS NULL THEN live.{name} ELSE final.{name} END AS {name}"
-    for name in ("value", "low", "high", "reason", "method", "spelling", "peers")
+    f"CASE WHEN final.method IS NULL THEN live.{name} WHEN {_RESTORED} THEN {restored} ELSE final.{name} END AS {name}"
+    for name, restored in (
+        dict.fromkeys(("value", "low", "high", "method"), "NULL")
+        | {"reason": f"{SUSPECT}::UTINYINT", "spelling": "live.spelling", "peers": "0"}
+    ).items()
 )
+_CAUSE = f"coalesce(live.cause, CASE WHEN final.reason = {Reason.DETECTED.value} THEN {Cause.OFFSET.value} END)"
 _UPSERT = f"""
-    SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED})
+    SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED}, {_CAUSE}::UTINYINT AS cause)
     FROM live LEFT JOIN (
         SELECT * FROM revisions
         QUALIFY row_number() OVER (PARTITION BY sensor, time, channel ORDER BY earlier, turn DESC) = 1
@@ -46,8 +52,7 @@ _UPSERT = f"""
         THEN final.reason = {Reason.DETECTED.value} AND abs(final.raw - live.raw) <= 1e-12 * abs(live.raw)
         ELSE live.reason != {SUSPECT}
     END
-    WHERE final.method IS DISTINCT FROM {Method.RESTORED.value}
-    AND (live.reason != {_PASSED} OR final.method IS NOT NULL)
+    WHERE live.reason NOT IN ({_PASSED}, {Reason.DRIFT.value}) OR NOT coalesce({_RESTORED}, live.reason = {_PASSED})
     ORDER BY live.row
 """
 
@@ -72,13 +77,16 @@ class Patches:
         """Revisions that give way to any other of the same point."""
         self._revise(batch, revisions, True)
 
+    def add_last(self, batch: TableChunk, revisions: Points) -> None:
+        self._revise(batch, revisions, False)
+
     def _revise(self, batch: TableChunk, revisions: Points, earlier: bool) -> None:
         if sum(map(len, self._held_live + self._held_revisions)) > _HELD_POINTS and self._held_revisions:
             self._flush()
         self._held_revisions.append(self._with_peers(_spelt(batch, revisions), revisions).with_columns(earlier=earlier))
 
     def settle(self) -> pl.LazyFrame:
-        """Every patch by `row`, with its last revision applied."""
+        """Every patch by `row`, with its last revision applied. A detected point that was restored stays marked."""
         self._flush()
         self.settled.fill(_UPSERT, live=self._live, revisions=self._revisions)
         return self.settled.scan()
@@ -115,13 +123,17 @@ def live_patches(batch: TableChunk, result: Result, ages: TextAges) -> pl.DataFr
     rows = np.concatenate([batch.rows[points.reading, points.channel] for points in (repairs, fills)])
     gaps, doubted = np.arange(len(rows)) >= len(repairs), np.zeros(len(rows), np.bool_)
     doubted[~gaps] = result.suspects[repairs.reading, repairs.channel]
-    patches = _spelt(batch, repairs, fills).with_columns(row=rows, gap=gaps)
+    causes = np.append(result.causes[repairs.reading, repairs.channel], np.zeros(len(fills), np.uint8))
+    patches = _spelt(batch, repairs, fills).with_columns(row=rows, gap=gaps, cause=causes)
     if result.suspects.any():
-        suspects = points_of(batch, _unrepaired(result.suspects, result)).with_columns(gap=False)
+        marked = _unrepaired(result.suspects, result)
+        suspects = points_of(batch, marked).with_columns(gap=False, cause=result.causes[marked])
         patches = pl.concat([patches, suspects], how="diagonal")
         doubted = np.append(doubted, np.ones(len(suspects), np.bool_))
     reason = pl.when(pl.Series(doubted)).then(pl.lit(SUSPECT, pl.UInt8)).otherwise("reason")
-    return ages.dated(patches.with_columns(reason=reason), batch.parsed)
+    return ages.dated(
+        patches.with_columns(pl.col("cause").replace(Cause.NONE.value, None), reason=reason), batch.parsed
+    )
 
 
 def _spelt(batch: TableChunk, *parts: Points) -> pl.DataFrame:

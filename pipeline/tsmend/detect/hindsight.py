@@ -1,0 +1,74 @@
+"""What a run shows once it has ended. A fault ends with a jump back, where a real event fades or stays."""
+
+import math
+
+from tsmend.kernels import Record, kernel
+from tsmend.series.kinds import change, has_level
+from tsmend.series.limits import rests_on
+from tsmend.windows.rings import RING, SUSPECT, TRUSTED, UNSURE, state_at
+
+MOST_SURGES = 16
+FEWEST_SURGES = 3
+_SURGE = 3.0  # units
+_RETURN, _FADE, _NOISE = 1 / 3, 0.35, 3.0  # of the jump away, of the jump back, and in usual steps
+_MOSTLY_AT_REST = 0.45  # units between a series' floor and its mean
+
+
+@kernel
+def came_back(series: Record, start: int, end: int) -> int:
+    """The slot in which the suspects between two trusted slots last jumped back, or `start` if they never did."""
+    previous, first, away, found = series.values[start % RING], math.nan, 0.0, start
+    for slot in range(start + 1, end + 1):
+        if slot < end and series.states[slot % RING] != SUSPECT:
+            continue
+        move = change(series.profile.kind, series.values[slot % RING], previous)
+        back = first == first and abs(move) >= _RETURN * abs(away) and (move * away <= 0.0 or slot == end)
+        if back and not (_goes_on(series, slot - 1, move) or _goes_on(series, slot + 1, move)):
+            found, away = slot, first
+        elif abs(move) > abs(away):
+            away = move
+        previous, first = series.values[slot % RING], first if first == first else move
+    return found
+
+
+@kernel
+def _goes_on(series: Record, slot: int, jump: float) -> bool:
+    """Whether the move into a slot goes the way of a jump beside it, so that both are parts of a slope."""
+    for at in (slot - 1, slot):
+        if state_at(series, at) not in (TRUSTED, SUSPECT, UNSURE):
+            return False
+    move = change(series.profile.kind, series.values[slot % RING], series.values[(slot - 1) % RING])
+    return bool(move * jump > 0.0 and abs(move) > max(_FADE * abs(jump), _NOISE * series.profile.scale.step))
+
+
+@kernel
+def peak_of(series: Record, start: int, end: int) -> float:
+    """The suspect value between two slots that is furthest from the first one's."""
+    peak = base = series.values[start % RING]
+    for slot in range(start + 1, end):
+        if SUSPECT <= series.states[slot % RING] <= UNSURE and abs(series.values[slot % RING] - base) > abs(
+            peak - base
+        ):
+            peak = series.values[slot % RING]
+    return float(peak)
+
+
+@kernel
+def is_surge(profile: Record, value: float, trusted: float) -> bool:
+    """Whether a departure is of a sort that the series really makes, such as a shower or a pulse of salt."""
+    scale = profile.scale
+    mean = scale.mean if scale.mean == scale.mean else profile.seen.mean
+    if value >= profile.low.edge and mean - profile.low.level < _MOSTLY_AT_REST * scale.unit:
+        return rests_on(profile, profile.low)
+    way = trusted - mean if abs(trusted - mean) > _SURGE * scale.unit else value - trusted
+    return bool(scale.surges[int(way > 0.0)] >= FEWEST_SURGES)
+
+
+@kernel
+def note_surge(series: Record, start: int, end: int, real: bool) -> None:
+    """A large excursion that faded speaks for the next one that goes its way, and one that jumped back against it."""
+    scale, base = series.profile.scale, series.values[start % RING]
+    size = peak_of(series, start, end) - base
+    large = abs(size) > max(_SURGE * scale.unit, 2.0 * abs(series.values[end % RING] - base))
+    if large and has_level(series.profile.kind):
+        scale.surges[int(size > 0.0)] = min(max(scale.surges[int(size > 0.0)] + 2 * real - 1, 0), MOST_SURGES)
