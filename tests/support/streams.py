@@ -219,7 +219,9 @@ def _outline(record):
     body = _parsed(record)
     for channel, repair in _repairs(body).items():
         body[channel], body["repair"][channel] = body[channel] is None, (repair["raw"], repair["reason"])
-    return record._replace(value=body, headers=[one for one in record.headers if one[0] != "tsmend-suspect"])
+    return record._replace(
+        value=body, headers=[one for one in record.headers if not one[0].startswith("tsmend-suspect")]
+    )
 
 
 def _error(record, truth):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsmend.readings import AS_NUMBER, SECOND, Mark
-from tsmend.repairs import Method, Points, Reason, Result, Shadow
+from tsmend.repairs import Cause, Method, Points, Reason, Result, Shadow
 from tsmend.tables.mapping import Mapping
 from tsmend_daemon.codecs.codec import Codec
 from tsmend_daemon.codecs.messages import Message
@@ -74,9 +74,10 @@ def result_for(decoded, repairs=(), fills=(), revisions=(), suspects=(), notes=(
         notes=np.zeros(count, np.uint8),
         details=np.zeros(count, np.int64),
         shadow=Shadow(np.zeros(0), np.zeros(0)),
+        causes=np.zeros(decoded.readings.values.shape, np.uint8),
     )
     for point in suspects:
-        result.suspects[point] = True
+        result.suspects[point], result.causes[point] = True, Cause.FLAT
     for reading, note, detail in notes:
         result.notes[reading], result.details[reading] = note, detail
     return result

@@ -84,7 +84,7 @@ class Encoder:
         named, causes = defaultdict(list), defaultdict[int, dict[str, str]](dict)
         for point in np.flatnonzero(result.causes).tolist():
             reading, channel = divmod(point, len(channels))
-            name = (labels and labels[reading]) or channels[channel]
+            name = (labels[reading] if labels else None) or channels[channel]
             causes[reading][name] = Cause(result.causes.item(point)).name.lower()
             if result.suspects.item(point):
                 named[reading].append(name)

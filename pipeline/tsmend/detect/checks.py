@@ -84,10 +84,10 @@ def _moved_before(series: Record, value: float) -> bool:
 
 @kernel
 def is_coded(series: Record, value: float) -> bool:
-    """Whether a value is a common no-data code, and far from anything that the series sends."""
+    """Whether a value is a common no-data code, which the series has jumped to from far away."""
     profile = series.profile
     if is_out_of_range(profile.scale, value):
-        return is_code(value)
+        return not abs(value - profile.stretch.before) < _GATE_SLOTS * profile.scale.step and is_code(value)
     far = is_junk(profile, value, series.anchor) if series.anchor_time != NEVER else value < 0.0
     return bool(far and abs(value) >= LEAST_CODE and is_code(value))
 

@@ -58,8 +58,9 @@ def is_surge(profile: Record, value: float, trusted: float) -> bool:
     """Whether a departure is of a sort that the series really makes, such as a shower or a pulse of salt."""
     scale = profile.scale
     mean = scale.mean if scale.mean == scale.mean else profile.seen.mean
-    if value >= profile.low.edge and mean - profile.low.level < _MOSTLY_AT_REST * scale.unit:
-        return rests_on(profile, profile.low)
+    mostly_at_rest = profile.seen.still > 0.5 and mean - profile.low.level < _MOSTLY_AT_REST * scale.unit
+    if mostly_at_rest and value >= profile.low.edge and rests_on(profile, profile.low):
+        return True
     way = trusted - mean if abs(trusted - mean) > _SURGE * scale.unit else value - trusted
     return bool(scale.surges[int(way > 0.0)] >= FEWEST_SURGES)
 

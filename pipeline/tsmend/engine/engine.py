@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.detect.plausible import restore_plausible
 from tsmend.engine import handover
 from tsmend.engine.audit import AUDIT_EVERY
 from tsmend.engine.buffers import Scan, ScanConfig, clear, make_output, make_scratch
 from tsmend.engine.catalog import Catalog, Key
 from tsmend.engine.directory import Directory
+from tsmend.engine.plausible import restore_plausible
 from tsmend.engine.results import gather
 from tsmend.engine.scan import PROBE, ScanInput, count_ahead, scan_readings
 from tsmend.engine.state import State, sensor_bytes

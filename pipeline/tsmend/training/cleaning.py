@@ -11,7 +11,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tsmend.detect.hindsight import FEWEST_SURGES, MOST_SURGES
-from tsmend.kernels import Records
 from tsmend.readings import HOUR
 from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import LEAST_CODE, is_code
@@ -26,6 +25,7 @@ _JUMP = 8.0  # times the usual surprise, nearby and overall
 _DWARF = 2.0  # times the surprise that one in a hundred of the other points passes
 _DIRTY = 0.003
 _LONGEST_BURST, _AROUND = 24, 8
+_MOVES_A_FLAT = 2000  # for each so many, one more of the longest stretches may be a fault
 _LASTING = 12 * HOUR
 
 
@@ -48,17 +48,16 @@ class Dirt(NamedTuple):
         return self.coded | self.flat | self.astray | self.bursts
 
 
-def find_dirt(panel: Panel, channel: int, stretches: Records) -> Dirt:
-    """`stretches` has each group's, as learnt from all its values."""
+def find_dirt(panel: Panel, channel: int) -> Dirt:
     column = panel.values[:, channel]
     codes = _likely_codes(column[np.isfinite(column)])
     coded = np.isin(column, codes)
     flat, astray, bursts, kept = np.zeros((4, len(column)), np.bool_)
-    surges, lasting = np.zeros((len(stretches), 2), np.int8), False
+    surges, lasting = np.zeros((len(panel.names), 2), np.int8), False
     for g, group in enumerate(panel.groups()):
         rows = group.start + np.flatnonzero(np.isfinite(column[group]) & ~coded[group])
         if len(rows) and panel.rhythms[g][0] == PERIODIC:
-            flat[rows] = _flats(column[rows], most_repeats(stretches["longest"][g, 2], stretches["moves"][g]))
+            flat[rows] = _flats(column[rows])
         rows = rows[~flat[rows]]
         astray[rows], lasted = _excursions(column[rows], panel.times[rows])
         kept[rows], surges[g] = _surges(column[rows], astray[rows])
@@ -77,10 +76,13 @@ def _runs(mask: Mask) -> NDArray[np.int64]:
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _flats(values: Array, most: float) -> Mask:
+def _flats(values: Array) -> Mask:
     """Long stretches, but not on a level that the series keeps coming back to, nor at an end that it slid to."""
     found, stretches = np.zeros(len(values), np.bool_), _runs(np.diff(values) == 0)
-    starts, ends = stretches[np.diff(stretches)[:, 0] >= most].T
+    repeats = stretches[:, 1] - stretches[:, 0]
+    moves = len(values) - int(repeats.sum())
+    usual = np.sort(repeats)[::-1][2 + moves // _MOVES_A_FLAT :].max(initial=0)
+    starts, ends = stretches[repeats >= most_repeats(usual, moves)].T
     for level in np.unique(values[starts]):
         first, last = starts[values[starts] == level], ends[values[starts] == level]
         jumps = np.abs(values[np.maximum(first - 1, 0)] - level) > _JUMP * np.abs(np.diff(values)).mean()

@@ -158,7 +158,7 @@ def _clean(panel: Panel, profiles: Records, usual: NDArray[np.bool_], channels: 
     for c, name in enumerate(channels):
         counts, plain, doubtful = Counter[str](), set[float](), set[float]()
         for groups in _alike_groups(profiles[:, c], usual[:, c], present[:, c]):
-            rows, dirt = panel.rows_of(groups), find_dirt(panel.only(groups), c, profiles["stretch"][groups, c])
+            rows, dirt = panel.rows_of(groups), find_dirt(panel.only(groups), c)
             surges[groups, c] = dirt.surges
             clean[rows[dirt.points], c] = healthy[rows[dirt.points & (dirt.dirty | ~dirt.bursts)], c] = np.nan
             sure = dirt.plain_codes[:LEARNT_CODES]

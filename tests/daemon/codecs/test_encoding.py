@@ -122,7 +122,11 @@ def test_remarks_are_headers_and_leave_the_value_alone():
     output = through(codec_for(), records, suspects=[(0, 0), (0, 2)], notes=notes).output
     assert [message.value for message in output] == [record.value for record in records]
     assert [message.headers[1:] for message in output] == [
-        [("tsmend-suspect", b'["a","c"]'), ("tsmend-gap", b"200")],
+        [
+            ("tsmend-suspect", b'["a","c"]'),
+            ("tsmend-suspect-cause", b'{"a":"flat","c":"flat"}'),
+            ("tsmend-gap", b"200"),
+        ],
         [("tsmend-supersedes", b"2024-03-01T12:00:00.500Z")],
         [],
     ]

@@ -61,7 +61,7 @@ def test_several_lines_in_a_record():
     assert (decoded.positions.tolist(), decoded.others) == ([0, 0], 1)
     message, _ = through(CODEC, records, repairs=[Point()], suspects=[(1, 0)]).output
     assert message.value == b"# comment\ndisk free=1\nair a=1.5 1\nair  a=2  2\n"
-    assert list(dict(message.headers)) == ["tsmend-repair:3", "tsmend-suspect:4"]
+    assert list(dict(message.headers)) == ["tsmend-repair:3", "tsmend-suspect:4", "tsmend-suspect-cause:4"]
 
 
 def test_fills_and_revisions_belong_to_the_series():

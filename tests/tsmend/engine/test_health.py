@@ -84,12 +84,11 @@ def test_wild_values_that_nobody_flagged_are_suspect():
     assert Watch().changes(tag(values, 300, sensor="s0")) == {71: {"s0": "suspect"}, 80: {}}
 
 
-def test_suspects_of_a_series_that_the_model_does_not_know_count_only_where_they_are_replaced():
+def test_wild_values_of_a_series_that_the_model_does_not_know_are_suspect_too():
     values = wave(400)
     values[360:] += np.random.default_rng(0).choice([-1, 1], 40) * np.linspace(6, 8, 40).round(2)
-    readings = unknown(tag(values, 300))
-    assert Watch().changes(readings, 4 * PERIOD) == {}
-    assert {"tag": "suspect"} in Watch(detect="repair").changes(readings, 4 * PERIOD).values()
+    changes = Watch().changes(unknown(tag(values, 300)), 4 * PERIOD)
+    assert next(iter(changes.items())) == (92, {"tag": "suspect"})
 
 
 def test_three_points_are_enough_for_a_slow_series_and_twelve_too_few_for_a_very_fast_one():

@@ -15,7 +15,7 @@ from tsmend.tables.history import read_history
 from tsmend.tables.opening import delimited
 from tsmend.tables.writing.gaps import TextAges
 
-ADDED = ["a_raw", "a_repair", "a_low", "a_high", "a_method"]
+ADDED = ["a_raw", "a_repair", "a_low", "a_high", "a_method", "a_cause"]
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_a_loggers_event_row_passes_untouched(mend):
 
 def test_a_column_of_the_users_is_never_overwritten(mend):
     out = mend("time,a,a_low\n1,1,0.5\n2,2,1.5\n", channels="a")
-    assert out.splitlines()[:2] == ["time,a,a_low,a_raw,a_repair,a_low_,a_high,a_method", "1,1,0.5,,,,,"]
+    assert out.splitlines()[:2] == ["time,a,a_low,a_raw,a_repair,a_low_,a_high,a_method,a_cause", "1,1,0.5,,,,,,"]
 
 
 def test_json_lines_change_only_where_repaired(mend):
