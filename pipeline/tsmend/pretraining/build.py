@@ -27,10 +27,10 @@ from tsmend.training.learner import Learner
 from tsmend.training.recipes import RECIPES
 from tsmend.training.samples import Samples, joined
 
-_STEPS, _BATCH, _RATE, _DECAY = 10_000, 8192, 5e-3, 0.1
-_EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 384, 512, 256
+_STEPS, _BATCH, _RATE, _DECAY = 8000, 6144, 5e-3, 0.1
+_EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 320, 400, 256
 _ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 400, 2000, 5e-3
-_SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 600, 9000, 128, 8e-3
+_SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 500, 8000, 96, 8e-3
 _THRESHOLD_WORLDS, _WORLD_POINTS = 300, 4000
 _MOST_WORLDS = 0.8  # that must have no more marks than a trained model's history
 _REACH = 2400.0  # slots

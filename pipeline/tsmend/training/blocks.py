@@ -183,11 +183,11 @@ class Part:
         varied: bool,
         unflagged: bool = False,
         kinds: Sequence[str] = _REPAIRED_KINDS,
-        lead_in: bool = True,
+        lead_in: int | None = None,
         median: int = MEDIAN_LENGTH,
         span: Span = None,
     ) -> Block:
-        """Some rows with faults, after the past that fills the rings if there is a `lead_in`.
+        """Some rows with faults, after the past that fills the rings or at most `lead_in` rows of it.
 
         `varied` adds the rarer situations, and `span` gives the least and most rows of long runs.
         """
@@ -197,7 +197,8 @@ class Part:
         elif self.hole and kinds is _REPAIRED_KINDS and rng.random() < _LIKE_HISTORY:
             kinds, median = ("hole", "outage"), self.hole
         cold = varied and rng.random() < _COLD
-        past = self.past(group, int(rows[0]))[: 0 if cold or not lead_in else None]
+        past = self.past(group, int(rows[0]))
+        past = past[max(len(past) - (0 if cold else len(past) if lead_in is None else lead_in), 0) :]
         truth = self.panel.values[np.r_[past, rows]]
         if varied and unflagged and rng.random() < _RESCALED:
             truth = _rescaled(truth, profiles, rng)

@@ -22,7 +22,7 @@ from tsmend.training.samples import Samples
 
 OnProgress = Callable[[int, int, float], None]
 
-PASSES, _VALIDATIONS = 3, 8
+PASSES, _VALIDATIONS = 4, 8
 
 
 @dataclass

@@ -29,7 +29,7 @@ ALTERED = 0.0005
 It is low because a stream meets real events that its history did not show.
 """
 
-_PASSES = 2
+_PASSES, _LEAD_IN = 2, 384  # the second in rows
 _THRESHOLDS = (2.0, 3.0, 4.0)  # log odds
 _HALVES = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)  # see detect/scorers.py
 _WAYS = ("l0", "l0_reverse")
@@ -93,7 +93,9 @@ def _shifted(block: Block, rng: np.random.Generator) -> Block:
 
 
 def draw_sequences(part: Part, rows: int, rng: np.random.Generator) -> Cases | None:
-    draw = partial(part.faulty, rng=rng, unflagged=1.0, kinds=DETECTED_KINDS, lead_in=False)
+    """A scale that comes from the stream needs some past, and verdicts that keep the faults out of it."""
+    learns = not part.model.is_trained
+    draw = partial(part.faulty, rng=rng, unflagged=1.0, kinds=DETECTED_KINDS, lead_in=_LEAD_IN * learns)
     blocks = some_disguised(draw(2 * rows // 3) + draw(rows // 3, median=_LONG), rng)
     width, found = sequence_width(part.model.settings.sizes.siblings), list[list[NDArray[Any]]]()
 
@@ -105,7 +107,7 @@ def draw_sequences(part: Part, rows: int, rng: np.random.Generator) -> Cases | N
         columns = features, read["adapter"], error > 0, np.where(judged, cost, 0)
         found.append([column[judged.any(axis=1)] for column in columns])
 
-    options = RepairOptions(detect="off", revise=False, max_gap=0)
+    options = RepairOptions(detect="mark" if learns else "off", revise=False, max_gap=0)
     scanner = training_scanner(part.model, options, keep_sequences=True, audit_every=REACH)
     scan_blocks(scanner, [_shifted(block, rng) for block in blocks], drain)
     return as_cases(found)
