@@ -22,7 +22,7 @@ from tsmend.readings import WEEK
 from tsmend.training import detector, two_sided
 from tsmend.training.calibration import calibrate_networks, fit_regression
 from tsmend.training.drawing import fit_detector_regression, fit_expectation
-from tsmend.training.epochs import Clock, Epochs, private_torch
+from tsmend.training.epochs import Ahead, Clock, Epochs, private_torch
 from tsmend.training.learner import Learner
 from tsmend.training.recipes import RECIPES
 from tsmend.training.samples import Samples, joined
@@ -129,21 +129,9 @@ def _outcomes(world: World, rng: np.random.Generator) -> list[two_sided.Outcome]
     return [two_sided.outcome(world.part.model, two_sided.trial_blocks(world.part, 1, rng))]
 
 
-def _ahead[T](order: Callable[[int], Callable[[], list[T]]], join: Callable[[list[T]], T]) -> Callable[[int], T]:
-    """Each numbered draw is under way while the one before it is learnt from."""
-    waiting: dict[int, Callable[[], list[T]]] = {}
-
-    def draw(number: int) -> T:
-        result = waiting.pop(number, None) or order(number)
-        waiting[number + 1] = order(number + 1)
-        return join(result())
-
-    return draw
-
-
 def _fit_two_sided(build: Build, model: Model, workshop: Workshop) -> None:
     scorer, rng = two_sided.TwoSidedScorer(model).to(build.device), np.random.default_rng([build.seed, _TWO_SIDED])
-    draw = _ahead(partial(workshop.order, Task(_sequences, joined), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED), joined)
+    draw = Ahead(partial(workshop.order, Task(_sequences, joined), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED))
     steps, batch = build.scaled(_SEQUENCE_STEPS), build.scaled(_SEQUENCE_BATCH)
     two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng)
     outcomes = partial(
@@ -159,8 +147,8 @@ def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:
     held_out = workshop.draw(Task(plain, Samples.joined, peers=True), worlds, _VALIDATION)
     mixed = np.zeros(len(model.adapters), np.bool_)
     learner = Learner(model.networks, recipe, True, build.device, held_out, mixed)
-    order = partial(workshop.order, _REPAIRS, build.scaled(_EPOCH_WORLDS), _EPOCH)
-    draw = _ahead(order, lambda parts: Samples.joined([part.to(build.device) for part in parts]))
+    moved = partial(Samples.to, device=build.device)
+    draw = Ahead(partial(workshop.order, _REPAIRS, build.scaled(_EPOCH_WORLDS), _EPOCH, each=moved))
 
     def report(step: int, steps: int, error: float) -> None:
         build.say(f"step {step:,} of {steps:,}, best validation error {error:.4f}")

@@ -1,9 +1,8 @@
 """Other processes make the worlds and draw from them, while this one learns. A world follows from its numbers alone."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -23,28 +22,28 @@ class Task[T]:
     peers: bool = False  # choosing them is slow, and only the generator and the reviser read them
 
 
+def _same[T](found: T) -> T:
+    return found
+
+
 class Workshop:
     def __init__(self, model: Model, seed: int, workers: int) -> None:
         self._model, self._seed = model, seed
         self._pool = ProcessPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
 
-    def order[T](self, task: Task[T], worlds: int, *numbers: int) -> Callable[[], list[T]]:
-        """Starts drawing with the model as it stands. The result waits for the jobs, and gives what each has joined."""
+    def order[T](self, task: Task[T], worlds: int, *numbers: int, each: Callable[[T], T] = _same) -> Callable[[], T]:
+        """Starts drawing with the model as it stands. The result waits for the jobs, and joins `each` of theirs."""
         tables = Tables(*(getattr(self._model, name).copy() for name in Tables._fields))
         jobs = [
             self._pool.submit(_work, task, tables, [self._seed, *numbers, job]) for job in range(-(-worlds // _AT_ONCE))
         ]
-        return partial(_gathered, jobs)
+        return lambda: task.join([each(found) for job in jobs if (found := job.result()) is not None])
 
     def draw[T](self, task: Task[T], worlds: int, *numbers: int) -> T:
-        return task.join(self.order(task, worlds, *numbers)())
+        return self.order(task, worlds, *numbers)()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-
-
-def _gathered[T](jobs: list[Future[T | None]]) -> list[T]:
-    return [found for job in jobs if (found := job.result()) is not None]
 
 
 def _work[T](task: Task[T], tables: Tables, numbers: list[int]) -> T | None:

@@ -21,7 +21,7 @@ KEPT = "Tuning did not beat the base model's {} on the validation part, so that 
 
 _ROUNDS, _ROUND_POINTS, _ROUND_STEPS, _CAUSAL_RATE = 4, 120_000, 400, 4e-3
 _SEQUENCE_POINTS, _SEQUENCE_STEPS, _BATCH, _SEQUENCE_RATE = 500_000, 1400, 48, 7e-3
-_HEALTHY_POINTS, _TRIAL_POINTS = 320_000, 120_000
+_HEALTHY_POINTS, _TRIAL_POINTS = 320_000, 80_000
 _STRANGERS = 1.5  # times the share of marks that a new sensor may get
 
 

@@ -59,7 +59,7 @@ def fit_linear_models(stage: Stage, training: Part, rng: np.random.Generator, ef
     """Those of the generator and the reviser, and how long a run each family has had."""
     model, adapters = training.model, training.model.adapters
     adapters["reach"][adapters["counts"] == 0] = math.inf
-    samples = must_draw(stage, training, rng, 1.2 * effort**0.5 * EPOCH_POINTS, False)
+    samples = must_draw(stage, training, rng, 0.8 * effort**0.5 * EPOCH_POINTS, False)
     adapters["reach"] = _reaches(samples.live, len(adapters))
     fit_expectation(model, samples.live)
     fit_regression(model.networks.reviser, samples.final)

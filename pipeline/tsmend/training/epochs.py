@@ -22,7 +22,8 @@ from tsmend.training.samples import Samples
 
 OnProgress = Callable[[int, int, float], None]
 
-PASSES, _VALIDATIONS = 4, 8
+_PASSES = 4
+_VALIDATE_EVERY, _MOST_VALIDATIONS = 500, 8  # steps, and times
 
 
 @dataclass
@@ -47,6 +48,25 @@ def private_torch(seed: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+class Ahead[T]:
+    """Numbered draws. Each is under way while the one before it is learnt from.
+
+    `order` starts a draw, and returns what waits for it.
+    """
+
+    def __init__(self, order: Callable[[int], Callable[[], T]]) -> None:
+        self._order, self._waiting = order, dict[int, Callable[[], T]]()
+
+    def start(self, number: int) -> None:
+        if number not in self._waiting:
+            self._waiting[number] = self._order(number)
+
+    def __call__(self, number: int, last: bool = False) -> T:
+        self.start(number)
+        self.start(number + (not last))
+        return self._waiting.pop(number)()
 
 
 class Epochs:
@@ -77,6 +97,7 @@ class Epochs:
         """Trains to the end, and leaves the best weights in the networks."""
         progress, steps = self.progress, self.learner.recipe.steps
         findings = [f"Resumed from the checkpoint at step {progress.step:,}."] if progress.step else []
+        validations = min(steps // _VALIDATE_EVERY + 1, _MOST_VALIDATIONS)
         if not progress.step:
             self._validate()
         while self._done() < 1:
@@ -86,11 +107,8 @@ class Epochs:
                     f"The loss diverged at step {progress.step:,}; the model is the best checkpoint before it."
                 )
                 break
-            if (
-                self._done() >= 1
-                or progress.step * _VALIDATIONS // steps > before * _VALIDATIONS // steps
-                or self.clock.seconds < math.inf
-            ):
+            due = progress.step * validations // steps > before * validations // steps
+            if due or self._done() >= 1 or self.clock.seconds < math.inf:
                 self._validate()
             progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + time.monotonic() - began
             if self.path:
@@ -109,7 +127,7 @@ class Epochs:
         torch.manual_seed(int(rng.integers(2**62)))
         samples = self.draw(progress.epoch)
         losses = defaultdict(list)
-        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(PASSES)):
+        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
             for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
                 if not math.isfinite(loss):
                     return False

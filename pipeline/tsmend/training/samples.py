@@ -98,6 +98,10 @@ class Samples:
         batches = [batch for batch in map(np.concatenate, pairs) if len(batch)]
         return [batches[i] for i in rng.permutation(len(batches))]
 
+    def endless_batches(self, points: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+        while True:
+            yield from self.batches(points, rng)
+
 
 def training_scanner(model: Model, options: RepairOptions, **config: Any) -> Scanner:
     """A block's past is thinned out, so its series keep the rhythms of their histories."""

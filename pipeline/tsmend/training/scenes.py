@@ -46,14 +46,13 @@ class Stage:
         self._series: dict[int, list[int]] = {}
         for number in np.flatnonzero(peers.table["count"]).tolist():
             self._series.setdefault(int(peers.groups[number]), []).append(number)
-        self._scratch = np.zeros(size_of(peers.table["count"]).sum(), np.float32)
         self._fitted = lru_cache(_REMEMBERED)(self._fit)
 
     def _fit(self, number: int, first_fold: int, last_fold: int) -> tuple[int, Floats]:
         start, count = self._peers.table[["start", "count"]][number].tolist()
         unseen = self._first + first_fold * self._fold, self._first + (last_fold + 1) * self._fold
-        self._peers.fit(number, self._scratch, unseen)
-        return start, self._scratch[start : start + size_of(count)].copy()
+        self._peers.fit(number, precisions := np.empty(start + size_of(count), np.float32), unseen)
+        return start, precisions[start:].copy()
 
     def _neighbours(self, group: int) -> list[int]:
         rows = self._peers.table[self._series.get(group, [])]

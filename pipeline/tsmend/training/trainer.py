@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from itertools import cycle
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ from tsmend.training.drawing import (
     fit_near_model,
     must_draw,
 )
-from tsmend.training.epochs import PASSES, Clock, Epochs, OnProgress, private_torch
+from tsmend.training.epochs import Ahead, Clock, Epochs, OnProgress, private_torch
 from tsmend.training.learner import Learner
 from tsmend.training.preparation import Prepared, prepare
 from tsmend.training.recipes import Recipe, recipe_for
@@ -45,7 +45,8 @@ _FULL_EFFORT, _FULL_SECONDS = 1200, 120  # steps, below which the work before an
 _POINTS_A_STEP, _FEWEST_STEPS = 40, 200  # a short history has less to teach
 _STEPS_A_FAMILY = 100  # of mixed tags, up to twice the recipe's
 _ONLY_STATES = "Every series is a state, so there was nothing for the networks to learn."
-_SETUP, _EPOCH, _DETECTOR, _CATCH_UP = range(4)
+_SETUP, _EPOCH, _DETECTOR = range(3)
+_CATCH_UP_POINTS = 600_000
 _CATCH_UP_FROM = 0.7  # the place in the learning rate's schedule
 _NETWORKS = ("generator", "reviser")
 
@@ -63,14 +64,14 @@ class Trained(NamedTuple):
 
 
 @contextmanager
-def _beside(tuning: DetectorTuning, clock: Clock) -> Iterator[Future[list[str]]]:
-    """Tunes the detector on a second core. An error or an interrupt in the block ends that early."""
-    failed = Event()
-    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        try:
-            yield pool.submit(tuning.run, lambda: 1.0 if failed.is_set() else clock.used())
-        finally:
-            failed.set()
+def _beside(tuning: DetectorTuning, clock: Clock) -> Iterator[tuple[Future[list[str]], ThreadPoolExecutor]]:
+    """Tunes the detector in one thread, and offers another. An error or an interrupt in the block ends them early."""
+    failed, pool = Event(), ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool.submit(tuning.run, lambda: 1.0 if failed.is_set() else clock.used()), pool
+    finally:
+        failed.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def fit(
@@ -110,25 +111,26 @@ def fit(
         fit_near_model(training, rng, effort)
         tuning = DetectorTuning(prepared.healthy, model, options.validation, effort, [options.seed, _DETECTOR])
 
-        def draw(epoch: int) -> Samples:
+        def draw_epoch(epoch: int) -> Samples:
             points = min(EPOCH_POINTS, 2 * recipe.batch * recipe.steps)
             return must_draw(stage, training, np.random.default_rng([options.seed, _EPOCH, epoch]), points)
 
-        with _beside(tuning, clock) as tuned:
+        with _beside(tuning, clock) as (tuned, pool):
             fit_long_runs(validation, rng)
             fit_linear_models(stage, training, rng, effort)
-            points = effort**0.5 * VALIDATION_POINTS
+            draw, points = Ahead(lambda epoch: pool.submit(draw_epoch, epoch).result), effort**0.5 * VALIDATION_POINTS
+            draw.start(0)
             held_out = draw_samples(stage, validation, points, rng, long=LONG_VALIDATION, varied=False)
             held_out = held_out or must_draw(stage, training, rng)
             learner = Learner(model.networks, recipe, options.own_outputs, device, held_out, prepared.mixed)
             epochs = Epochs(learner, draw, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
+            newest = pool.submit(draw_samples, stage, validation, _CATCH_UP_POINTS * recipe.catch_up * effort, rng)
             findings = epochs.finish()
             kept = [name for name, step in zip(_NETWORKS, epochs.progress.best_steps, strict=True) if not step]
             comparison = _comparison(calibrate_networks(learner), prepared.families)
-            if len(validation) and clock.seconds == math.inf and len(kept) < len(_NETWORKS):
-                draws = [partial(draw_samples, stage, part) for part in (training, validation)]
+            if (lately := newest.result()) and clock.seconds == math.inf and len(kept) < len(_NETWORKS):
                 with _unchanged(learner, kept):
-                    _catch_up(learner, draws, np.random.default_rng([options.seed, _CATCH_UP]))
+                    _catch_up(learner, draw(epochs.progress.epoch, last=True), lately, rng)
             findings += [KEPT.format(name) for name in kept if recipe.from_base] + tuned.result()
         tuning.store(model)
         model.average_adapters()
@@ -161,17 +163,13 @@ def _unchanged(learner: Learner, names: list[str]) -> Iterator[None]:
         learner.networks.get_submodule(name).load_state_dict(weights)
 
 
-def _catch_up(learner: Learner, draws: Sequence[Callable[..., Samples | None]], rng: np.random.Generator) -> None:
+def _catch_up(learner: Learner, older: Samples, newest: Samples, rng: np.random.Generator) -> None:
     """The validation part is the newest, and so the most like what is to come. Its work done, it is learnt from too."""
-    recipe, step = learner.recipe, 0
-    steps, points = int(recipe.catch_up * recipe.steps), min(EPOCH_POINTS / 2, recipe.batch * recipe.steps / 4)
+    recipe, steps = learner.recipe, int(learner.recipe.catch_up * learner.recipe.steps)
+    turns = [(own, own.endless_batches(recipe.batch, rng)) for own in (older, newest)]
     learner.networks.to(learner.device)
-    while step < steps and (drawn := [samples for draw in draws if (samples := draw(points, rng))]):
-        batches = [(own, batch) for own in drawn for _ in range(PASSES) for batch in own.batches(recipe.batch, rng)]
-        for number in rng.permutation(len(batches))[: steps - step]:
-            own, batch = batches[number]
-            learner.step(own, batch, rng, _CATCH_UP_FROM + (1 - _CATCH_UP_FROM) * step / steps)
-            step += 1
+    for step, (own, batches) in zip(range(steps), cycle(turns), strict=False):
+        learner.step(own, next(batches), rng, _CATCH_UP_FROM + (1 - _CATCH_UP_FROM) * step / steps)
     learner.networks.cpu().eval()
 
 
