@@ -140,6 +140,23 @@ class Chaos:
         daemon.stop(signal.SIGKILL)
         self._start(host)
 
+    def kill_before_commit(self):
+        """For a single daemon. It is stopped now and then, and killed when output is there that it has not committed."""
+        host, daemon = self._victim()
+
+        def killed():
+            time.sleep(self._random.uniform(0, 0.05))
+            daemon.popen.send_signal(signal.SIGSTOP)
+            inputs, outputs = read(self._kafka.address, self.pipeline.input), self.pipeline.outputs()
+            commits = self.pipeline.commits()
+            waiting = [record for record in inputs if record.offset >= commits[record.partition].offset]
+            caught = unaccounted(waiting, outputs) < unaccounted(waiting, dict.fromkeys(outputs, ()))
+            daemon.stop(signal.SIGKILL) if caught else daemon.popen.send_signal(signal.SIGCONT)
+            return caught
+
+        until(killed, "output before its commit")
+        self._start(host)
+
     def wipe(self):
         host, daemon = self._victim()
         daemon.stop(signal.SIGKILL)

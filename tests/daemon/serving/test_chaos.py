@@ -17,12 +17,8 @@ def test_with_peers_on_other_partitions_it_is_as_accurate(stoppable, tmp_path, p
 
 
 def test_the_same_check_fails_without_transactions(stoppable, tmp_path):
-    """A kill repeats messages only between their delivery and their commit, so it may take more than one run."""
-    stream = Stream.mixed(16, 1000, PARTITIONS)
-    for seed in range(8):
-        chaos = Chaos(stoppable, tmp_path, small_model_path(), seed, delivery="at-least-once")
-        verdict = chaos.run(stream, {"kill": 2})
-        assert verdict.lost == 0
-        if verdict.duplicated:
-            return
-    raise AssertionError("no kill ever repeated a message")
+    settings = {"delivery": "at-least-once", "session_timeout": 8}
+    chaos = Chaos(stoppable, tmp_path, small_model_path(), daemons=1, **settings)
+    verdict = chaos.run(Stream.mixed(16, 1000, PARTITIONS), {"kill_before_commit": 1})
+    assert verdict.lost == 0
+    assert verdict.duplicated

@@ -8,9 +8,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tests.support.engine import at, faulty, run, series
+from tests.support.engine import at, faulty, mean_error, run, series
 from tests.support.models import CHANNELS, synthetic
 from tests.support.tags import merged, seconds_of, tag, values_of, without
+from tsmend.base import stored_base
 from tsmend.errors import InputError
 from tsmend.options import TrainOptions
 from tsmend.readings import Mark
@@ -119,3 +120,21 @@ def test_a_history_of_states_alone_gives_a_model_that_holds_them():
     trained = fit(tag(modes, 10), CHANNELS, OPTIONS)
     modes[120:130] = np.nan
     assert values_of(run(tag(modes, 10), model=trained.model).final) == [0] * 10
+
+
+def test_where_tuning_only_does_harm_the_base_models_weights_are_kept(monkeypatch):
+    monkeypatch.setitem(recipes.RECIPES, "default", replace(recipes.RECIPES["default"], learning_rate=3.0))
+    trained = fit(synthetic(2, 300), CHANNELS, replace(OPTIONS, steps=4))
+    assert sum("did not beat the base model's" in line for line in trained.report.findings) >= 2
+    for name in ("generator", "reviser"):
+        ours, its = (model.networks.get_submodule(name).dense[0].weight for model in (trained.model, stored_base()))
+        assert (ours == its).all()
+
+
+def test_a_few_steps_from_the_base_model_beat_as_many_from_nothing(monkeypatch):
+    monkeypatch.setitem(recipes.RECIPES, "default", replace(recipes.RECIPES["default"], from_base=False))
+    readings, truth = faulty(2, 900, seed=8)
+    fresh = fit(synthetic(2, 600), CHANNELS, OPTIONS).model
+    monkeypatch.undo()
+    ours, its = (mean_error(run(readings, model=model).final, truth) for model in (unbroken().model, fresh))
+    assert ours < 0.9 * its
