@@ -141,7 +141,7 @@ class Chaos:
         self._start(host)
 
     def kill_before_commit(self):
-        """For a single daemon. It is stopped now and then, and killed when output is there that it has not committed."""
+        """For a single daemon. It is paused now and then, and killed once there is output that it has not committed."""
         host, daemon = self._victim()
 
         def killed():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch
 from tsmend.model import Model
 from tsmend.pretraining.worlds import Tables, World, make_world
 
-_AT_ONCE = 8  # worlds in a job
+_FEWEST, _AT_ONCE = 4, 16  # worlds in a draw, and in one of its jobs
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,8 @@ class Workshop:
     def order[T](self, task: Task[T], worlds: int, *numbers: int, each: Callable[[T], T] = _same) -> Callable[[], T]:
         """Starts drawing with the model as it stands. The result waits for the jobs, and joins `each` of theirs."""
         tables = Tables(*(getattr(self._model, name).copy() for name in Tables._fields))
-        jobs = [
-            self._pool.submit(_work, task, tables, [self._seed, *numbers, job]) for job in range(-(-worlds // _AT_ONCE))
-        ]
+        shares = batched(range(max(worlds, _FEWEST)), _AT_ONCE, strict=False)
+        jobs = [self._pool.submit(_work, task, tables, [self._seed, *numbers], share) for share in shares]
         return lambda: task.join([each(found) for job in jobs if (found := job.result()) is not None])
 
     def draw[T](self, task: Task[T], worlds: int, *numbers: int) -> T:
@@ -46,8 +46,8 @@ class Workshop:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _work[T](task: Task[T], tables: Tables, numbers: list[int]) -> T | None:
-    rngs = (np.random.default_rng([*numbers, number]) for number in range(_AT_ONCE))
+def _work[T](task: Task[T], tables: Tables, numbers: list[int], share: tuple[int, ...]) -> T | None:
+    rngs = (np.random.default_rng([*numbers, number]) for number in share)
     worlds = ((make_world(tables, rng, task.peers), rng) for rng in rngs)
     found = (task.draw(world, rng) for world, rng in worlds if len(world.part))
     return task.join(kept) if (kept := [one for one in found if one is not None]) else None
