@@ -37,9 +37,10 @@ from tsmend.series.rules import ALL, Rules, apply_rules, for_channels, rule_for
 from tsmend.tables.history import read_history
 from tsmend.tables.mapping import Mapping, Overrides
 from tsmend.tables.opening.sources import Source
+from tsmend.training.epochs import OnProgress
 from tsmend.training.faults import KINDS
 from tsmend.training.history import arrange, trusted_values
-from tsmend.training.trainer import OnProgress, Report, fit
+from tsmend.training.trainer import Report, fit
 
 RATES = (0.1, 0.2, 0.3, 0.4, 0.5)
 MAX_RATE = 0.8

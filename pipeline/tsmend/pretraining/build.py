@@ -77,7 +77,7 @@ class Build:
 
     def scaled(self, amount: int, power: float = 0.5) -> int:
         """Most work has two parts that each shrink by a square root, such as the steps and their size."""
-        return math.ceil(amount * self.effort**power)
+        return math.ceil(amount * math.pow(self.effort, power))
 
 
 def _with_origin(model: Model, origin: dict[str, str]) -> Model:

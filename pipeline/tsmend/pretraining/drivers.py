@@ -6,13 +6,14 @@ noise that they partly share. Filters work in the frequency domain, so a signal'
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsmend.readings import DAY, HOUR, WEEK
 
-type Array = NDArray[np.float64]
+type Array = NDArray[Any]
 
 
 def standard(x: Array) -> Array:

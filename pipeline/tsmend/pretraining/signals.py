@@ -32,10 +32,10 @@ def generate(rng: np.random.Generator, sensors: int) -> Readings:
         values[(site.slow(site.between(0.3, 10)) > rng.uniform(1.2, 3)).T] = np.nan
     if count == 1 and site.chance(_ON_CHANGE):
         values[:, :, 0] = _on_change(site, values[:, :, 0])
-    values = values.reshape(-1, len(CHANNELS))
-    marks = np.where(np.isnan(values), np.uint8(Mark.ABSENT), np.uint8(Mark.GOOD))
+    rows = values.reshape(-1, len(CHANNELS))
+    marks = np.where(np.isnan(rows), np.uint8(Mark.ABSENT), np.uint8(Mark.GOOD))
     names = [f"s{number}" for number in range(sensors) for _ in range(slots)]
-    return Readings(names, np.tile(site.times, sensors), values, marks).take(np.flatnonzero(marks.any(axis=1)))
+    return Readings(names, np.tile(site.times, sensors), rows, marks).take(np.flatnonzero(marks.any(axis=1)))
 
 
 def _on_change(site: Site, values: Array) -> Array:

@@ -72,7 +72,10 @@ def fit_regression(network: Generator | Reviser, points: Targets) -> None:
 def calibrate_networks(learner: Learner) -> dict[str, dict[int, Comparison]]:
     """On the learner's validation data. It leaves the networks on the CPU."""
     (live, final), networks = learner.guesses(), learner.networks.cpu()
-    parts = {"live": (networks.generator, learner.live.points, live), "final": (networks.reviser, learner.final, final)}
+    parts: dict[str, tuple[Generator | Reviser, Targets, Guess]] = {
+        "live": (networks.generator, learner.live.points, live),
+        "final": (networks.reviser, learner.final, final),
+    }
     return {
         mode: _calibrate(network, points.to("cpu"), Guess(*(column.cpu() for column in guess)), learner.recipe.blend)
         for mode, (network, points, guess) in parts.items()
