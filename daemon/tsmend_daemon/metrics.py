@@ -78,6 +78,7 @@ class Metrics:
         self.revisions = counter("revisions", "Messages sent to the revised topic.")
         self.expired = counter("expired_messages", "Input messages that retention removed before they were read.")
         self.oversized = counter("oversized_messages", "Input messages whose output a topic would not take.")
+        self.crowded = counter("crowded_messages", "Input messages with numbers that are over the limits on channels.")
         self.repairs = counter("repairs", "Points repaired live.", reason=_names(Reason), method=_names(Method))
         self.suspects = counter("suspects", "Points passed unchanged but marked as suspect.")
         self.doubts = counter("doubts", "Points marked or replaced as detected.", cause=tuple(_DOUBTS[1:]))

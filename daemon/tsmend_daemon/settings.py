@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
@@ -110,6 +111,8 @@ class ConnectionSettings(BaseSettings):
         use_attribute_docstrings=True,
     )
 
+    _read_again: Callable[[], Any] | None = None  # from the same flags, variables and files
+
     brokers: Annotated[str, BeforeValidator(_joined), AfterValidator(_addresses)]
     """HOST:PORT of one or more brokers, with commas between."""
     security_protocol: Protocol | None = None
@@ -196,7 +199,7 @@ def _with_mapping[Model: BaseSettings](model: type[Model]) -> type[Model]:
 
 @_with_mapping
 class MappingSettings(MessageSettings):
-    """As MessageSettings, with overrides of the mapping that the model holds."""
+    """As MessageSettings, with overrides of the mapping that the model holds, or that is found."""
 
     @property
     def mapping(self) -> dict[str, Any]:
@@ -228,8 +231,10 @@ class RuleSettings(MappingSettings):
 class ServeSettings(RuleSettings):
     """The settings of `serve` and `check`."""
 
-    model: Location
-    """The model file. SIGHUP loads it and the rules file again."""
+    model: Location | None = None
+    """The file that `train` wrote; by default, the base model. SIGHUP loads it and the rules file again."""
+    channels: Words = Field(default=[])
+    """With no model, the only channels. By default, every field with a number or a boolean and no other role."""
     references: Location | None = None
     """A table of hand-held or calibration readings, by which drift is taken out. SIGHUP reads it again."""
     input_topic: Name
@@ -286,6 +291,13 @@ class ServeSettings(RuleSettings):
     """How each line of the log is written."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe events that are logged."""
+
+    def with_named_model(self) -> Self:
+        """If the config file has come to name a model: with that, and with what it now says of the messages."""
+        if self._read_again is None or (now := self._read_again()).model is None:
+            return self
+        names = {"model", "channels", *MappingSettings.model_fields} - ConnectionSettings.model_fields.keys()
+        return self.model_copy(update={name: getattr(now, name) for name in names})
 
     @property
     def group_id(self) -> str:

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -24,9 +25,11 @@ def load_settings[S: ConnectionSettings](model: type[S], flags: Mapping[str, Any
     values = {**(_from_file(config) if config else {}), **_from_variables(model), **flags}
     values = _from_secrets(values.get("secrets_dir") or _credentials()) | values
     try:
-        return model(**{name: value for name, value in values.items() if name in model.model_fields})
+        settings = model(**{name: value for name, value in values.items() if name in model.model_fields})
     except ValidationError as error:
         raise SettingError("; ".join(map(_problem, error.errors()))) from None
+    settings._read_again = partial(load_settings, model, flags, config)
+    return settings
 
 
 def _variable_path(name: str) -> Path | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from tests.benchmarks import files, formats, gpu, latency, memory, recursion, throughput
+from tests.benchmarks import files, finding, formats, gpu, latency, memory, recursion, throughput
 from tests.benchmarks.bench import Bench
 
 TABLES = {
@@ -19,6 +19,7 @@ TABLES = {
     "loads": throughput.other_loads,
     "latency": latency.table,
     "formats": formats.table,
+    "finding": finding.table,
     "recursion": recursion.table,
     "gpu": gpu.table,
     "memory": memory.table,

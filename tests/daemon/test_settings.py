@@ -169,7 +169,7 @@ def test_settings_that_cannot_work_together_are_refused(flags, expected):
 
 
 def test_all_missing_settings_are_named_at_once():
-    with pytest.raises(SettingError, match="--brokers is required; --model is required"):
+    with pytest.raises(SettingError, match="--brokers is required; --input-topic is required"):
         load_settings(ServeSettings, {})
 
 

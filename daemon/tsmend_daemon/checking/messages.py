@@ -9,6 +9,7 @@ from tsmend.errors import SettingError
 from tsmend.model import Model
 from tsmend.readings import Mark, Readings
 from tsmend.series.rules import Rules, apply_rules, rule_for
+from tsmend.tables.roles.naming import NO_CHANNELS
 from tsmend_daemon.checking.finding import Finding
 from tsmend_daemon.checking.preview import reported_series
 from tsmend_daemon.codecs.messages import Decoded
@@ -21,7 +22,8 @@ def judge_messages(partitions: Sequence[Decoded], model: Model, rules: Rules) ->
         yield Finding("messages", "the input topic is empty, so the mapping is untried", warning=True)
         return
     if not matched:
-        cause = _first_rejection(partitions) or f"none has any of the channels {', '.join(model.channels)}"
+        lack = "a number" if model.channels == NO_CHANNELS else f"any of the channels {', '.join(model.channels)}"
+        cause = _first_rejection(partitions) or f"none has {lack}"
         raise SettingError(f"none of the newest {total:,} messages matches the mapping: {cause}")
     readings = sum(len(decoded.readings) for decoded in matched)
     homes = Counter(sensor for decoded in matched for sensor in set(decoded.readings.sensors))
@@ -47,6 +49,8 @@ def _routing(partitions: Sequence[Decoded], homes: Counter[str]) -> Iterator[str
         yield f"{keyless:,} have no key, so their gaps are not filled: set the producer's record key to the sensor"
     elif (spread := homes.most_common(1)[0])[1] > 1:
         yield f"sensor {spread[0]} is on {spread[1]} partitions: set the producer's record key to the sensor alone"
+    if crowded := sum(decoded.crowded for decoded in partitions):
+        yield f"{crowded:,} have fields over the limits on channels, which pass unrepaired: choose with --channels"
     if unknown := sum(decoded.unknown_codes for decoded in partitions):
         yield f"{unknown:,} points have a quality code outside the scheme, and pass as suspects: check --quality"
 
@@ -54,6 +58,8 @@ def _routing(partitions: Sequence[Decoded], homes: Counter[str]) -> Iterator[str
 def _series(matched: Sequence[Decoded], model: Model) -> str:
     """A series that the model does not know is no fault: it learns its profile from the stream."""
     series = {one for decoded in matched for one in reported_series(decoded.readings, model.channels)}
+    if not model.is_trained:
+        return f"{len(series):,}, each of which learns from its own readings"
     new = sorted(one for one in series if one[0] not in model.trained_sensors or one[1] not in model.channels)
     if not new:
         return f"the model knows all {len(series):,}"

@@ -13,6 +13,7 @@ from tsmend.readings import Mark, Readings
 from tsmend.repairs import Method, Points, Reason, Result
 from tsmend.series.profile import INTERVALS, KINDS, UNKNOWN
 from tsmend.training.findings import sort_text
+from tsmend_daemon.codecs.forms import Form
 from tsmend_daemon.codecs.messages import Record
 from tsmend_daemon.serving.loading import Loaded
 
@@ -47,15 +48,18 @@ class Preview:
             self.longest_gap[series] = max(self.longest_gap[series], slots)
 
 
-def preview(loaded: Loaded, partitions: Sequence[Sequence[Record]]) -> Preview:
+def preview(loaded: Loaded, partitions: Sequence[Sequence[Record]], forms: Sequence[Form | None]) -> Preview:
     """The partitions go in step, as they would have come."""
-    engine, codec, found = loaded.engine, loaded.codec, Preview()
+    engine, found = loaded.engine, Preview()
     states, steps = [engine.new_state() for _ in partitions], sum(map(len, partitions)) // _STEP_RECORDS + 1
     for step in range(steps):
         parts = (records[step * len(records) // steps : (step + 1) * len(records) // steps] for records in partitions)
-        batches = [codec.decode(records, len(partitions), wait=True) for records in parts]
+        pairs = (
+            loaded.decode(records, form, len(forms), wait=True) for records, form in zip(parts, forms, strict=True)
+        )
+        codecs, batches = zip(*pairs, strict=True)
         results = engine.step([(state, batch.readings) for state, batch in zip(states, batches, strict=True)])
-        for number, (batch, result) in enumerate(zip(batches, results, strict=True)):
+        for number, (codec, batch, result) in enumerate(zip(codecs, batches, results, strict=True)):
             found.add(batch.readings, result, loaded.model.channels)
             found.rejected.update((number, message.offset) for message in codec.encode(batch, result).rejected)
         if found.repaired.total() + found.filled.total() > _MOST_CHANGES:

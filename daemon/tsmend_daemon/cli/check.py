@@ -4,6 +4,8 @@ import asyncio
 
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.settings import ServeSettings
+lazy from tsmend_daemon.checking.checks import run_checks
+lazy from tsmend_daemon.cli.compiling import notice_of_compiling
 
 
 @takes_settings(ServeSettings)
@@ -12,8 +14,5 @@ def check(*, settings: ServeSettings) -> None:
 
     It runs those messages through the engine, and fails if most would be repaired, marked, filled or rejected.
     """
-    from tsmend_daemon.checking.checks import run_checks
-    from tsmend_daemon.cli.compiling import notice_of_compiling
-
     with notice_of_compiling():
         asyncio.run(run_checks(settings, lambda finding: print(finding, flush=True)))

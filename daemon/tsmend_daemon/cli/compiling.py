@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
+lazy from numba.core import event
+
 
 @contextmanager
 def notice_of_compiling() -> Iterator[None]:
     """Prints one line if a kernel has to be compiled, and nothing if all come from the cache."""
-    from numba.core import event
-
     say_once = cache(partial(print, "compiling the engine; only the first run takes this long", flush=True))
 
     class Notice(event.Listener):  # type: ignore[misc]

@@ -7,6 +7,9 @@ from tsmend.durations import parse_duration
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.cli.groups import Words
 from tsmend_daemon.settings import MappingSettings, Name
+lazy from tsmend.tables.table import listing
+lazy from tsmend.tables.writing.output import check_writable
+lazy from tsmend_daemon.transfer import exporting
 
 
 class ExportSettings(MappingSettings):
@@ -27,10 +30,6 @@ def export(*, out: Path, channels: Words = (), last: str | None = None, settings
     last
         Only the records of this length of time before now, such as 30d, by their Kafka timestamps.
     """
-    from tsmend.tables.table import listing
-    from tsmend.tables.writing.output import check_writable
-    from tsmend_daemon.transfer import exporting
-
     check_writable(out)
     span = None if last is None else parse_duration(last, "last")
     summary = asyncio.run(exporting.export(settings.topic, out, settings, channels, span))

@@ -18,7 +18,7 @@ Command = Callable[..., None]
 _GROUPS = {
     ConnectionSettings: Group("Connection", sort_key=11),
     MessageSettings: Group("Messages", sort_key=12),
-    MappingSettings: Group("Overrides of the model's mapping", sort_key=13),
+    MappingSettings: Group("Mapping", sort_key=13),
     RuleSettings: Group("Rules", sort_key=14),
 }
 _OTHERS = Group("Settings", sort_key=10)

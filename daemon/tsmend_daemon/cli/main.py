@@ -15,7 +15,7 @@ EXIT_CONFIG = 78  # EX_CONFIG: the systemd unit does not restart on it
 EXIT_INTERRUPTED = 130
 
 COMMANDS = {
-    "demo": "Run the whole job on bundled data and an embedded broker.",
+    "demo": "Repair a stream of bundled data on an embedded broker.",
     "train": "Train a model on a history file.",
     "repair": "Repair a file.",
     "evaluate": "Compare repair methods on a history file.",

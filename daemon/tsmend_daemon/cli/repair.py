@@ -8,6 +8,8 @@ from cyclopts import Group, Parameter
 from tsmend.options import Detect, PeerScope
 from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import NO_MAPPING, NO_RULES, MappingFlags, RuleFlags
+lazy from tsmend.api.job import Job, Outputs, run
+lazy from tsmend.api.methods import way_of
 
 _REVIEW = Parameter(group=Group("Review and drift", sort_key=0))
 _IMR = Parameter(group=Group("IMR", sort_key=3))
@@ -77,9 +79,6 @@ def repair(
     imr_clip
         Keep each of IMR's repairs near its neighbours, as is the default.
     """
-    from tsmend.api.job import Job, Outputs, run
-    from tsmend.api.methods import way_of
-
     settings = {"detect": detect, "max_gap": max_gap, "max_outage": max_outage, "peers": peers, "device": device}
     imr = {"imr_order": imr_order, "imr_threshold": imr_threshold, "imr_clip": imr_clip}
     chosen = {name: value for name, value in (settings | imr).items() if value is not None}

@@ -7,6 +7,9 @@ from pathlib import Path
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.cli.groups import NO_MAPPING, MappingFlags
 from tsmend_daemon.settings import ConnectionSettings, Name
+lazy from tsmend.tables.history import open_parser
+lazy from tsmend_daemon.transfer.lines import messages_of
+lazy from tsmend_daemon.transfer.sending import Pace, send
 
 
 class ReplaySettings(ConnectionSettings):
@@ -35,10 +38,6 @@ def replay(
     speed
         Send this many times as fast as the readings were recorded; 1 is real time.
     """
-    from tsmend.tables.history import open_parser
-    from tsmend_daemon.transfer.lines import messages_of
-    from tsmend_daemon.transfer.sending import Pace, send
-
     topic, pace = settings.topic, Pace(rate, speed)
     with open_parser(files, mapping.overrides(), None, None) as parser:
         for note in parser.columns.notes:

@@ -6,6 +6,8 @@ import signal
 from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.settings import ServeSettings
+lazy from tsmend_daemon.logs import start_logging
+lazy from tsmend_daemon.serving.daemon import run
 
 
 @takes_settings(ServeSettings)
@@ -14,9 +16,6 @@ def serve(*, settings: ServeSettings) -> None:
     # Until the model is warm there is nothing to reload, and nothing to finish.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-
-    from tsmend_daemon.logs import start_logging
-    from tsmend_daemon.serving.daemon import run
 
     start_logging(settings.log_format, settings.log_level)
     with notice_of_compiling():

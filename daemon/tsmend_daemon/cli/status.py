@@ -9,6 +9,9 @@ from cyclopts import Parameter
 
 from tsmend_daemon.cli.flags import takes_settings
 from tsmend_daemon.settings import ConnectionSettings, Name, series_topic_of
+lazy from tsmend_daemon.status.printing import summary, table
+lazy from tsmend_daemon.status.reading import read_status
+lazy from tsmend_daemon.status.records import as_array
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
@@ -29,10 +32,6 @@ def status(*, all: Switch = False, json: Switch = False, settings: StatusSetting
     json
         Print the series' records as a JSON array.
     """
-    from tsmend_daemon.status.printing import summary, table
-    from tsmend_daemon.status.reading import read_status
-    from tsmend_daemon.status.records import as_array
-
     topic = series_topic_of(settings.output_topic)
     series, unreadable = asyncio.run(read_status(topic, settings))
     if unreadable:

@@ -7,8 +7,11 @@ from functools import partial
 from math import isfinite
 from pathlib import Path
 
+lazy from rich.progress import Progress
+
 from tsmend_daemon.cli.compiling import notice_of_compiling
 from tsmend_daemon.cli.groups import DEFAULT_TRAINING, NO_MAPPING, NO_RULES, MappingFlags, RuleFlags, TrainFlags
+lazy from tsmend.api.training import ProgressLines, Training, curves_path
 
 
 def train(
@@ -31,8 +34,6 @@ def train(
     out
         The model file to write.
     """
-    from tsmend.api.training import ProgressLines, Training, curves_path
-
     job = Training(training, mapping.overrides(), declared.read())
     say = partial(print, flush=True)
     shown = _progress_bar() if sys.stdout.isatty() else nullcontext(ProgressLines(say))
@@ -43,8 +44,6 @@ def train(
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int, float], None]]:
-    from rich.progress import Progress
-
     with Progress(transient=True) as bar:
         task = bar.add_task("preparing", total=None)
 

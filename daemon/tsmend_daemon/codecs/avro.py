@@ -25,7 +25,7 @@ class AvroBody:
 
     def __init__(self, schemas: Sequence[Any], layout: Layout) -> None:
         schemas = _physical(list(schemas))
-        wanted = {path[0] for path in layout.measured} if layout.channels else None
+        wanted = {path[0] for path in layout.measured} if layout.channels and not layout.finds_channels else None
         self._named: dict[str, Any] = {}
         try:
             self._schema = [fastavro.parse_schema(schema, self._named) for schema in schemas][-1]

@@ -12,7 +12,7 @@ from tsmend_daemon.codecs.decoding import BatchDecoder
 from tsmend_daemon.codecs.encoding import Encoder
 from tsmend_daemon.codecs.influx import Influx
 from tsmend_daemon.codecs.json import Json
-from tsmend_daemon.codecs.layout import Layout
+from tsmend_daemon.codecs.layout import Found, Layout
 from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
 from tsmend_daemon.codecs.number import Number
 from tsmend_daemon.codecs.options import WireOptions
@@ -34,14 +34,24 @@ class Codec:
     """The readings that a record gives depend on that record alone.
 
     In the long form, a label that is none of the channels is a new series, or without `new_series` of another kind.
+    With no model, `found` adds to the mapping, and the codec takes over what an `earlier` one has learnt of its format.
     """
 
     def __init__(
-        self, mapping: Mapping, channels: Sequence[str], options: WireOptions | None = None, *, new_series: bool = True
+        self,
+        mapping: Mapping,
+        channels: Sequence[str],
+        options: WireOptions | None = None,
+        *,
+        new_series: bool = True,
+        found: Found | None = None,
+        earlier: Codec | None = None,
     ) -> None:
-        self._new_series = new_series
+        self.channels, self._new_series = tuple(channels), new_series
         options = options or WireOptions()
-        self._syntax = syntax_for(Layout(mapping, channels, options), options)
+        self._syntax: Syntax = syntax_for(
+            Layout(mapping, channels, options, found), options, earlier._syntax if earlier else None
+        )
         self._clock = Clock(mapping)
         self.is_long = self._syntax.layout.is_long
         self._sensors = Sensors(self._syntax)
@@ -52,9 +62,13 @@ class Codec:
 
         RegistryDown means that a schema has not come: call again later, or `wait` for the registry's answer.
         """
+        return self.open(records, wait=wait).decode(partitions, self._new_series)
+
+    def open(self, records: Sequence[Record], *, wait: bool = False) -> BatchDecoder:
+        """The first half of `decode`: the records are parsed."""
         if wait:
             self._syntax.await_schemas(records)
-        return BatchDecoder(records, self._syntax, self._clock, self._sensors).decode(partitions, self._new_series)
+        return BatchDecoder(records, self._syntax, self._clock, self._sensors)
 
     def encode(self, decoded: Decoded, result: Result) -> Encoded:
         return self._encoder.encode(decoded, result)
@@ -65,9 +79,9 @@ class Codec:
         return headers.rejected(record, cause, detail)
 
 
-def syntax_for(layout: Layout, options: WireOptions) -> Syntax:
-    if options.format == "confluent":
-        return Confluent(layout, Registry(options))
+def syntax_for(layout: Layout, options: WireOptions, earlier: Syntax | None = None) -> Syntax:
     if options.format == "json" and any(path[0] == "payload" for path in layout.values):
         return Connect(layout)  # the envelope may be read through paths such as payload.temperature
-    return _SYNTAXES[options.format](layout)
+    if earlier:
+        return earlier.successor(layout)
+    return Confluent(layout, Registry(options)) if options.format == "confluent" else _SYNTAXES[options.format](layout)

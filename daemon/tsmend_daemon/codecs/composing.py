@@ -12,7 +12,7 @@ from tsmend.repairs import Points
 from tsmend_daemon.codecs import headers
 from tsmend_daemon.codecs.changes import Change, changes_of
 from tsmend_daemon.codecs.clock import Clock
-from tsmend_daemon.codecs.documents import ABSENT, Document, find, lookup, parent_of, place, put
+from tsmend_daemon.codecs.documents import ABSENT, Document, Field, find, lookup, parent_of, place, put
 from tsmend_daemon.codecs.json import encode
 from tsmend_daemon.codecs.messages import (
     MAX_COPIED_BYTES,
@@ -33,6 +33,7 @@ class _Example(msgspec.Struct, gc=False):
     document: Document
     sensor: str
     name: Any  # the sensor as the message spelt it, or ABSENT if it came from the key or from tags
+    times: list[Field]  # none if its time is the record's
 
     def lends_to(self, change: Change) -> bool:
         return change.sensor == self.sensor and len(self.text) <= MAX_COPIED_BYTES
@@ -102,7 +103,10 @@ class Composer:
                 position, text = decoded.positions.item(row), decoded.texts[row]
                 sensor, name = decoded.readings.sensors[row], decoded.names[row]
                 name = name if name == sensor or name_of(name) else ABSENT
-                example = _Example(decoded.records[position], text, self._syntax.parse(text), sensor, name)
+                document = self._syntax.parse(text)
+                example = _Example(
+                    decoded.records[position], text, document, sensor, name, self._layout.times_in(document)
+                )
             yield position, example, change, stamp
 
     def _begin(self, example: _Example, change: Change, stamp: Any) -> Document:
@@ -114,11 +118,11 @@ class Composer:
             document = self._syntax.identity(template) if related else {}
         if example.name is not ABSENT:
             name = example.name if change.sensor == example.sensor else name_like(change.sensor, example.name)
-            put(document, template, layout.sensor, name)
-        if len(layout.times) == 1:
-            put(document, template, layout.times[0], stamp)
-        elif layout.times:
-            self._split_time(document, template, str(stamp))
+            put(document, template, layout.sensors + layout.spares, name)
+        if len(example.times) == 1:
+            put(document, template, example.times[0], stamp)
+        elif example.times:
+            self._split_time(document, example, str(stamp))
         return document
 
     def _add_values(self, document: Document, example: _Example, change: Change, anywhere: bool) -> dict[str, Any]:
@@ -135,11 +139,11 @@ class Composer:
                 repair[change.label or layout.channels[channel]] = origin
         return repair
 
-    def _split_time(self, document: Document, template: Document, stamp: str) -> None:
+    def _split_time(self, document: Document, example: _Example, stamp: str) -> None:
         """Each field of the time gets as many words as it has in the template."""
-        words = stamp.split(" ")
-        for field in self._layout.times:
-            count = len(words) if field is self._layout.times[-1] else str(find(template, field)).count(" ") + 1
+        words, template = stamp.split(" "), example.document
+        for field in example.times:
+            count = len(words) if field is example.times[-1] else str(find(template, field)).count(" ") + 1
             put(document, template, field, " ".join(words[:count]))
             del words[:count]
 
@@ -148,7 +152,7 @@ class Composer:
         layout = self._layout
         if example.name is ABSENT and not layout.tags:
             put(document, document, layout.sensor, change.sensor)
-        if layout.record_time:
+        if not example.times:
             document[layout.mapping.time_field[0]] = stamp
 
     def _message(self, example: _Example, change: Change, value: bytes, extra: Headers) -> Message:
@@ -160,5 +164,5 @@ class Composer:
             key = (
                 None if owner is None else layout.keys.write(owner, change.label or layout.labels[change.points[0][0]])
             )
-        timestamp = max(0, change.time // 1000) if layout.record_time else record.timestamp
+        timestamp = record.timestamp if example.times else max(0, change.time // 1000)
         return Message(record.offset, timestamp, key, value, extra)

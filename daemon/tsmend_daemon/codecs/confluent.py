@@ -7,7 +7,7 @@ fields, so it is plain JSON.
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import msgspec
 
@@ -46,6 +46,12 @@ class Confluent(Syntax):
         self._bodies: dict[bytes, Body] = {}
         self._faults: dict[bytes, Unreadable] = {}  # of the ids that gave no body
         self._faults_expire = 0.0
+        self._schemas: dict[str, Schema | Unreadable] = {}  # of the bodies, by path
+
+    def successor(self, layout: Layout) -> Self:
+        successor = type(self)(layout, self._registry)
+        successor._schemas = self._schemas
+        return successor
 
     def texts(self, records: Sequence[Record]) -> list[bytes | None]:
         return [schema_ids.text_of(record) if record.headers else record.value for record in records]
@@ -121,9 +127,11 @@ class Confluent(Syntax):
                 paths[path_of(schema_id)] = schema_id
             except Unreadable as fault:
                 faults[schema_id] = fault.with_traceback(None)
-        for path, answer in self._registry.take(paths, wait=wait).items():
+        answers = self._registry.take([path for path in paths if path not in self._schemas], wait=wait)
+        for path in paths:
             try:
-                self._bodies[paths[path]] = self._body(answer)
+                self._bodies[paths[path]] = self._body(answer := answers.get(path) or self._schemas[path])
+                self._schemas[path] = answer
             except Unreadable as fault:
                 faults[paths[path]] = fault.with_traceback(None)
         if not self._faults:

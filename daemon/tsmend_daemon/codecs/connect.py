@@ -42,7 +42,7 @@ class Connect(Json):
 
     def parse_numbers(self, text: bytes) -> Document:
         document = self.parse(text)
-        if _is_envelope(document):
+        if is_envelope(document):
             document["payload"] = self._with_numbers(document["payload"], document["schema"], ("payload",))
         return document
 
@@ -69,23 +69,23 @@ class Connect(Json):
 
     def write(self, document: Document, original: bytes) -> bytes:
         """A null needs an optional field, and a value that was absent needs a field."""
-        if _is_envelope(document):
+        if is_envelope(document):
             schema, payload = self._schema_of(document), document["payload"]
             if not _fits(schema, payload):
                 document["schema"] = _fitted(schema, payload, prune=False)
         return encode(document)
 
     def write_fill(self, document: Document, original: bytes, related: bool) -> bytes:
-        if "payload" in document and _is_envelope(template := self.open(original)):
+        if "payload" in document and is_envelope(template := self.open(original)):
             payload = document["payload"]
             document = {"schema": _fitted(self._schema_of(template), payload, prune=True), "payload": payload}
         return encode(document)
 
     def revises_in_json(self, template: Document) -> bool:
-        return not _is_envelope(template)
+        return not is_envelope(template)
 
     def carries_repair(self, document: Document) -> bool:
-        return super().carries_repair(document) and not _is_envelope(document)
+        return super().carries_repair(document) and not is_envelope(document)
 
     def _schema_of(self, envelope: Document) -> Any:
         schema = envelope["schema"]
@@ -99,7 +99,7 @@ class Connect(Json):
 
     def _declared(self, document: Document, path: Path) -> Document:
         """The schema of the field at this path, which is empty where there is none."""
-        schema = self._schema_of(document) if path[0] == "payload" and _is_envelope(document) else None
+        schema = self._schema_of(document) if path[0] == "payload" and is_envelope(document) else None
         for step in path[1:]:
             schema = _inside(schema, step)
         return schema if isinstance(schema, dict) else {}
@@ -117,7 +117,7 @@ class Connect(Json):
         return {name: self._with_numbers(item, _inside(schema, name), (*path, name)) for name, item in value.items()}
 
 
-def _is_envelope(document: Document) -> bool:
+def is_envelope(document: Document) -> bool:
     """Kafka Connect allows no third field."""
     return len(document) == 2 and "payload" in document and "schema" in document
 

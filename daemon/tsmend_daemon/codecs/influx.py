@@ -7,7 +7,7 @@ a field that the line after its gap lacks, so each measurement's types are remem
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Raw
 
@@ -50,6 +50,11 @@ class Influx(Syntax):
         super().__init__(layout)
         self._values = {path for source in layout.sources for path in source.value}
         self._types: dict[tuple[int, Path], Any] = {}  # by a measurement's hash, since its name may be very long
+
+    def successor(self, layout: Layout) -> Self:
+        successor = super().successor(layout)
+        successor._types = self._types
+        return successor
 
     def parse(self, text: bytes) -> Document:
         return _document(text, keep_tokens=False)

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Raw
 
 from tsmend_daemon.codecs.documents import Document
-from tsmend_daemon.codecs.json_rows import RowReader
+from tsmend_daemon.codecs.json_rows import reader_for
 from tsmend_daemon.codecs.layout import Layout
 from tsmend_daemon.codecs.messages import MAX_NESTING, Cause, Unreadable
 from tsmend_daemon.codecs.syntax import Cells, Syntax
@@ -31,7 +31,7 @@ class Json(Syntax):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._rows = RowReader(layout.paths)
+        self._rows = reader_for(layout)
         branches = {path[:depth] for path in layout.paths for depth in range(1, len(path))}
         self._branches = sorted(branches)
         self._metric = Tags("name", None, layout.measured)

@@ -23,6 +23,8 @@ def read_labels(layout: Layout, cells: Cells, records: Sequence[Record], new_ser
     """A label cannot be new if it is the name of a channel that is mapped to another: the two would be one series."""
     if layout.keys.names_channel:
         labels: list[Any] = [layout.keys.read(record.key)[1] for record in records]
+    elif layout.finds_channels:
+        labels = ["value" if label is ABSENT else label for label in cells.column(layout.label)]
     elif is_empty(labels := cells.column(layout.label)) and len(layout.labels) > 1:
         return Labels(np.full(len(labels), NO_CHANNEL))
     passed_over = None, "", *layout.channels, *layout.mapping.skip_channels

@@ -91,6 +91,7 @@ class Decoded:
     texts: Sequence[bytes]  # (n,) each reading's message, or its line
     names: Sequence[Any]  # (n,) each reading's sensor as its message spelt it
     stamps: Sequence[Any]  # (n,) each reading's time as its message spelt it
+    crowded: int = 0  # records with numbers that found no room as channels
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,9 @@ from tsmend_daemon.codecs.messages import Decoded, Rejection
 
 
 def split(decoded: Decoded, count: int) -> tuple[Decoded, Decoded]:
-    """The first `count` records, and the rest. The first piece keeps the count of all unknown codes."""
-    return _piece(decoded, 0, count), replace(_piece(decoded, count, len(decoded.records)), unknown_codes=0)
+    """The first `count` records, and the rest. The first piece keeps the counts of unknown codes and crowding."""
+    rest = _piece(decoded, count, len(decoded.records))
+    return _piece(decoded, 0, count), replace(rest, unknown_codes=0, crowded=0)
 
 
 def _piece(decoded: Decoded, start: int, end: int) -> Decoded:
@@ -33,6 +34,7 @@ def _piece(decoded: Decoded, start: int, end: int) -> Decoded:
         texts=decoded.texts[rows],
         names=decoded.names[rows],
         stamps=decoded.stamps[rows],
+        crowded=decoded.crowded,
     )
 
 
@@ -51,6 +53,7 @@ def join(first: Decoded, second: Decoded) -> Decoded:
         texts=[*first.texts, *second.texts],
         names=[*first.names, *second.names],
         stamps=[*first.stamps, *second.stamps],
+        crowded=first.crowded + second.crowded,
     )
 
 

@@ -20,7 +20,7 @@ class Sensors:
         if self._layout.tags:
             sensors = self._tagged(self._layout.tags, cells, records)
             return [ABSENT] * cells.count, sensors, _are_names(sensors)
-        names = cells.column(self._layout.sensor)
+        names = cells.column(self._layout.sensors)
         if _are_names(names):
             return names, names, True
         read = self._layout.keys.read
@@ -28,7 +28,19 @@ class Sensors:
             sensors = [read(record.key)[0] for record in records]
         else:
             sensors = [name_of(name) or read(record.key)[0] for name, record in zip(names, records, strict=True)]
+        if self._layout.finds_sensor:
+            names, sensors = self._with_spares(cells.column(self._layout.spares), names, sensors)
         return names, sensors, _are_names(sensors)
+
+    @staticmethod
+    def _with_spares(spares: list[Any], names: list[Any], sensors: list[Any]) -> tuple[list[Any], list[Any]]:
+        """A spare field names the sensor if nothing else does, or if the key agrees. With none, all is one sensor."""
+        if is_empty(spares):
+            return names, sensors if all(sensors) else [sensor or "" for sensor in sensors]
+        texts = _texts(spares)
+        sensors = [sensor or text or "" for sensor, text in zip(sensors, texts, strict=True)]
+        rows = zip(names, spares, texts, sensors, strict=True)
+        return [spare if name is ABSENT and text == sensor else name for name, spare, text, sensor in rows], sensors
 
     def _tagged(self, tags: Tags, cells: Cells, records: Sequence[Record]) -> list[str | None]:
         """The key counts where no tag names the sensor, or where a pattern says that it holds the sensor."""

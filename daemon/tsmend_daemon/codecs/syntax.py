@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from tsmend_daemon.codecs import spellings
 from tsmend_daemon.codecs.documents import ABSENT, Document, Field, Path, lookup
@@ -62,6 +62,10 @@ class Syntax(ABC):
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+
+    def successor(self, layout: Layout) -> Self:
+        """For another layout, with all that this one has learnt."""
+        return type(self)(layout)
 
     @abstractmethod
     def parse(self, text: bytes) -> Document:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tsmend_daemon.codecs.documents import ABSENT, Document, Path, lookup
 from tsmend_daemon.codecs.json import Json, encode
-from tsmend_daemon.codecs.json_rows import RowReader
+from tsmend_daemon.codecs.json_rows import reader_for
 from tsmend_daemon.codecs.layout import Layout
 from tsmend_daemon.codecs.memo import Memo
 from tsmend_daemon.codecs.messages import Unreadable
@@ -16,7 +16,7 @@ from tsmend_daemon.codecs.syntax import Cells
 class Telegraf(Json):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._rows = RowReader([path for path in layout.paths if path[0] != "tags"], unparsed=["tags"])
+        self._rows = reader_for(layout, unparsed=["tags"])
         self._tags = Memo(self._parse_tags)
 
     def tag_sets(self, cells: Cells) -> list[Any]:

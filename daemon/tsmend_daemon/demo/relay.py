@@ -17,17 +17,19 @@ _PATIENCE = 300  # seconds
 _STOP_PATIENCE = 30
 
 
-def relay(address: str, model: Path, key: str, messages: Sequence[bytes]) -> tuple[list[bytes], list[bytes]]:
-    """The messages of the output topic and of the revised topic. The daemon keeps its files beside the model."""
+def relay(
+    address: str, folder: Path, model: str | None, key: str, messages: Sequence[bytes]
+) -> tuple[list[bytes], list[bytes]]:
+    """The messages of the output topic and of the revised topic. The daemon's files, and any model, are in `folder`."""
     with Producer({"bootstrap.servers": address, "log_level": 0}) as producer:
         for topic in (OUTPUT, f"{OUTPUT}.revised", f"{OUTPUT}.rejected"):
             producer.list_topics(topic, timeout=_PATIENCE)  # the embedded broker creates what is asked after
         for message in messages:
             producer.produce(INPUT, message, key, partition=0)
         producer.flush(_PATIENCE)
-    log, deadline = model.with_name("daemon.log"), time.monotonic() + _PATIENCE
+    log, deadline = folder / "daemon.log", time.monotonic() + _PATIENCE
     with Consumer({"bootstrap.servers": address, "group.id": "demo", "log_level": 0}) as consumer:
-        with _daemon(address, model, log) as daemon:
+        with _daemon(address, folder, model, log) as daemon:
             while _length(consumer, OUTPUT) < len(messages):
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     last = log.read_text().strip().rpartition("\n")[2]
@@ -37,15 +39,15 @@ def relay(address: str, model: Path, key: str, messages: Sequence[bytes]) -> tup
 
 
 @contextmanager
-def _daemon(address: str, model: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _daemon(address: str, folder: Path, model: str | None, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """The user's own TSMEND_* settings and credentials are meant for another broker, so the daemon gets none."""
     settings = {
-        "model": model,
+        **({"model": folder / model} if model else {}),
         "brokers": address,
         "input_topic": INPUT,
         "output_topic": OUTPUT,
         "delivery": "at-least-once",
-        "state_dir": model.with_name("state"),
+        "state_dir": folder / "state",
         "metrics_port": 0,
     }
     foreign = ("TSMEND_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")

@@ -1,4 +1,4 @@
-"""The demo's steps: train, stream faults through the daemon, score, plot."""
+"""The demo's steps: stream faults through the daemon, score, plot. On request it trains first."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,10 +23,10 @@ from tsmend.readings import DAY, WEEK, Mark
 from tsmend.repairers.classical import Values
 from tsmend.tables.history import read_history
 from tsmend.training.history import arrange
-from tsmend.training.trainer import fit
 from tsmend_daemon.demo.broker import embedded_broker
 from tsmend_daemon.demo.relay import relay
 from tsmend_daemon.demo.stream import CHANNEL, SENSOR, from_messages, to_messages
+lazy from tsmend.training.trainer import fit
 
 DATA = Path(__file__).with_name("data") / "serf_east.csv.gz"
 TRAINING_DAYS = 64
@@ -36,15 +36,20 @@ PLOT_DAYS = 3
 _say = partial(print, flush=True)
 
 
-def run(plot: Path, steps: int) -> None:
+def run(plot: Path, steps: int | None) -> None:
+    """With no `steps` of training, the daemon gets no model."""
     history = read_history(DATA)
     readings = replace(history.readings, sensors=[SENSOR] * len(history.readings))
     test_from = int(readings.times[0]) + TRAINING_DAYS * DAY
     _say("The data: the power of a solar array, in watts, every 15 minutes. Measured by NREL in 2016.")
-    _say(f"1. Training on the first {TRAINING_DAYS} days. A first run also compiles the engine.")
-    past, mapping = readings.take(np.flatnonzero(readings.times < test_from)), history.mapping.to_builtins()
-    progress = ProgressLines(partial(_say, "  "))
-    model = fit(past, [CHANNEL], TrainOptions(steps=steps), mapping=mapping, progress=progress).model
+    model = None
+    if steps is None:
+        _say("1. No training: the daemon uses the base model. A first run compiles the engine.")
+    else:
+        _say(f"1. Training on the first {TRAINING_DAYS} days. A first run also compiles the engine.")
+        past, mapping = readings.take(np.flatnonzero(readings.times < test_from)), history.mapping.to_builtins()
+        progress = ProgressLines(partial(_say, "  "))
+        model = fit(past, [CHANNEL], TrainOptions(steps=steps), mapping=mapping, progress=progress).model
 
     recent = readings.take(np.flatnonzero(readings.times >= test_from - WEEK))
     series = find_timelines(recent, [CHANNEL], ())
@@ -52,10 +57,11 @@ def run(plot: Path, steps: int) -> None:
     trial = injected_trial(test, FAULT_RATE, seed=0)
     messages, faults = to_messages(trial.readings), np.count_nonzero(trial.kinds)
     _say(f"2. Streaming {len(messages):,} readings through an embedded broker and tsmend serve.")
-    _say(f"   After a healthy week come four weeks that the model has not seen, with {faults} points made faulty.")
+    _say(f"   After a healthy week come four more, with {faults} points made faulty.")
     with TemporaryDirectory(prefix="tsmend-demo-") as folder, embedded_broker() as address:
-        model.save(path := Path(folder, "model.safetensors"))
-        output, revised = relay(address, path, SENSOR, messages)
+        if model:
+            model.save(Path(folder, "model.safetensors"))
+        output, revised = relay(address, Path(folder), "model.safetensors" if model else None, SENSOR, messages)
     values = from_messages(trial.readings, output, revised)
 
     _show_messages(trial, values, messages, output)
@@ -65,6 +71,8 @@ def run(plot: Path, steps: int) -> None:
     with atomic_path(plot) as scratch:
         figure.savefig(scratch, dpi=120)
     _say(f"Raw, repaired and true values are plotted in {plot}")
+    if not model:
+        _say("The second step is to train on a history of the sensor. `tsmend demo --train` shows what that adds.")
 
 
 def _show_messages(trial: Trial, values: ModelValues, messages: list[bytes], output: list[bytes]) -> None:

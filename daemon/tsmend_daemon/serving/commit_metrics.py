@@ -12,6 +12,7 @@ from tsmend_daemon.serving.stepping import Work
 
 _UNMATCHED = 100  # messages in a row with no reading in them
 _REMIND_EVERY = 300
+_CROWDED = "some fields are over the limits on channels, and pass unrepaired: choose with --channels or --skip-channels"
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ class CommitMetrics:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._unmatched = 0
-        self._matched = False
+        self._matched = self._crowded = False
         self._said: dict[str, float] = {}
 
     def add(self, partition: int, work: Work, diverted: Collection[int]) -> None:
@@ -40,6 +41,7 @@ class CommitMetrics:
         metrics.skipped_fills.inc(work.encoded.skipped_fills)
         metrics.revisions.inc(len(work.encoded.revised))
         metrics.oversized.inc(len(diverted))
+        metrics.crowded.inc(decoded.crowded)
         if decoded.records and decoded.records[0].timestamp >= 0:
             metrics.end_to_end.observe(max(time.time() - decoded.records[0].timestamp / 1000, 0))
 
@@ -62,6 +64,9 @@ class CommitMetrics:
             self.remind("messages have no key, so their gaps are not filled: have the producer key them by sensor")
         if decoded.unknown_codes:
             self.remind("some quality codes are outside the scheme: their points pass as suspects")
+        if decoded.crowded and not self._crowded:
+            self._crowded = True
+            log.warning(_CROWDED, extra={"partition": partition, "offset": decoded.records[0].offset})
         if Note.UNTRACKED in work.result.notes:
             self.remind("there are more sensors than max_sensors: the newcomers' faults get no repair")
 

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from tsmend_daemon.codecs.forms import Form
+
 _ENTRIES_PER_HORIZON = 64
 
 
@@ -18,6 +20,7 @@ class Metadata(msgspec.Struct, frozen=True):
     partitions: int  # how many the input had when the group began
     cluster_id: str | None = None
     topic_id: str | None = None  # None from tsmend 0.1, and before Kafka 2.8
+    form: Form | None = None  # of the partition's messages, once a daemon with no model has found it
 
     @classmethod
     def first(cls, replay: int, partitions: int) -> Metadata:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from tsmend.engine.handover import check_channels
 from tsmend.engine.health import warm_monitor
 from tsmend_daemon.health import Health, listening
 from tsmend_daemon.kafka.client import Client
@@ -107,13 +106,12 @@ class Daemon:
         """The old model goes on working while the new one warms. Each state changes hands at its next step."""
         with self._health.reloading():
             try:
-                loaded = await asyncio.to_thread(Loaded.load, self._settings)
-                check_channels(self._stepper.loaded.model.channels, loaded.model.channels)
+                loaded = await asyncio.to_thread(self._stepper.loaded.again)
             except Exception as error:
                 log.error("refused the reload, and kept the old model and rules: %s", error)
                 self._health.metrics.reloaded(ok=False)
             else:
-                self._stepper.loaded = loaded
+                await self._stepper.take_over(loaded)
                 self._announce("loaded the new model")
                 self._health.metrics.reloaded(ok=True)
 

@@ -130,7 +130,7 @@ class Snapshots:
         written = partial(asyncio.get_running_loop().call_soon_threadsafe, released.set)
         try:
             arrays, engine = await self._stepper.call(handover.export, progress.state)
-            engine |= progress.drift.export()
+            engine |= progress.drift.export() | await self._stepper.call(lambda: self._stepper.loaded.export())
             header = msgspec.json.encode(Header(2, progress.lineage, progress.offset, progress.index, engine)).decode()
             await asyncio.to_thread(_write, self._path(partition), header, arrays, written)
         except Exception as error:  # a cache is never worth the stream

@@ -26,6 +26,7 @@ from tsmend.errors import TsmendError
 from tsmend.readings import Readings
 from tsmend.repairs import Result
 from tsmend_daemon.codecs.codec import Codec
+from tsmend_daemon.codecs.forms import Form
 from tsmend_daemon.codecs.messages import Cause, Decoded, Encoded, Message, Record
 from tsmend_daemon.codecs.pieces import join, split
 from tsmend_daemon.kafka.feed import offset_of
@@ -36,7 +37,7 @@ from tsmend_daemon.serving.rounds import PATIENCE, Offer, cut
 
 _STEP_RECORDS = 1 << 16
 _ROUND_RECORDS = 1 << 19  # a larger round goes in several steps, which are not in step with each other
-
+_JOB_POINTS = 1 << 20  # with no model, where a step's table is as wide as all the channels that were found
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +73,10 @@ class Progress:
     evicted: int = 0
     rest: tuple[Codec, Decoded] | None = None  # records from `offset` on, which the last step left for later
     ahead_since: float | None = None  # of the other partitions
+    form: Form | None = None
 
     def follow(self, engine: Engine) -> None:
-        """Hands the state to this engine, after a reload."""
+        """Hands the state to this engine, after a reload or a new channel."""
         if self.engine is not engine:
             engine.adopt(self.state)
             self.engine = engine
@@ -96,20 +98,25 @@ class _Job:
     most_fills: int
     live: bool
     more: bool  # records wait from `after` on
+    codec: Codec = field(init=False)  # that decoded them
 
-    def keep(self, decoded: Decoded, count: int, codec: Codec) -> Decoded:
+    def stop_at(self, count: int) -> None:
+        if count < len(self.records):
+            self.records, self.after, self.more = self.records[:count], self.records[count].offset, True
+
+    def keep(self, decoded: Decoded, count: int) -> Decoded:
         """The first `count` records. The others are left for the next step."""
         if count >= len(decoded.records):
             return decoded
         first, rest = split(decoded, count)
         self.after, self.more = rest.records[0].offset, True
-        self.progress.rest = codec, join(rest, self.progress.rest[1]) if self.progress.rest else rest
+        self.progress.rest = self.codec, join(rest, self.progress.rest[1]) if self.progress.rest else rest
         return first
 
 
 class Stepper:
     def __init__(self, loaded: Loaded, thread: Executor, metrics: Metrics) -> None:
-        self.loaded = loaded  # may be replaced at any time by one that has all its channels
+        self.loaded = loaded  # replaced on the engine's thread, between steps
         self._thread = thread
         self._metrics = metrics
         self.partitions = 1  # of the input topic
@@ -133,8 +140,16 @@ class Stepper:
     async def restored(
         self, arrays: dict[str, Any], meta: dict[str, str], offset: int, lineage: str, index: ReplayIndex
     ) -> Progress:
-        engine, drift = self.loaded.engine, LiveDrift(meta)
-        return Progress(engine, await self.call(engine.restore, arrays, meta), offset, lineage, index, drift)
+        def restore() -> Progress:
+            self.loaded = self.loaded.grown_for(meta)
+            engine = self.loaded.engine
+            return Progress(engine, engine.restore(arrays, meta), offset, lineage, index, LiveDrift(meta))
+
+        return await self.call(restore)
+
+    async def take_over(self, loaded: Loaded) -> None:
+        """Each state changes hands at its next step."""
+        await self.call(lambda: setattr(self, "loaded", loaded.grown()))
 
     async def release(self, partition: int) -> None:
         """The partition's state is no longer read as a peer, however long it takes to be collected."""
@@ -142,7 +157,13 @@ class Stepper:
             await self.call(lambda: progress.engine.release(progress.state))
 
     async def readings(self, records: Sequence[Record]) -> Readings:
-        return (await self.call(self._decode, self.loaded, records)).readings
+        """A probe of the log, which has no state."""
+
+        def decode() -> Readings:
+            first = self.loaded.finder and self.loaded.finder.first_form(records)
+            return self.loaded.decode(records, first[1] if first else None, self.partitions)[1].readings
+
+        return await self.call(decode)
 
     async def advance(
         self, progress: Progress, records: Sequence[Record], after: int, most_fills: int, *, live: bool, more: bool
@@ -160,7 +181,7 @@ class Stepper:
         while await self._called.wait():
             self._called.clear()
             while taken := self._gather():
-                errors = await self.call(self._step, self.loaded, [job for job, _ in taken])
+                errors = await self.call(self._step, [job for job, _ in taken])
                 for (_, future), error in zip(taken, errors, strict=True):
                     _settle(future, error)
 
@@ -173,15 +194,11 @@ class Stepper:
                 records += len(job.records)
         return taken
 
-    def _step(self, loaded: Loaded, jobs: Sequence[_Job]) -> list[TsmendError | None]:
+    def _step(self, jobs: Sequence[_Job]) -> list[TsmendError | None]:
         """A job that cannot be decoded just now gets an error, and its state stays as it was."""
-        errors: list[TsmendError | None] = [None] * len(jobs)
-        ready = []
-        for number, job in enumerate(jobs):
-            try:
-                ready.append((job, self._admit(loaded, job)))
-            except TsmendError as error:
-                errors[number] = error
+        outcomes, loaded = self._decode_all(jobs), self.loaded
+        pairs = zip(jobs, outcomes, strict=True)
+        ready = [(job, self._admit(loaded, job, each)) for job, each in pairs if isinstance(each, Decoded)]
         engine, failures = loaded.engine, loaded.engine.device_failures
         if engine.tick:
             ready = _in_step(loaded, ready)
@@ -193,32 +210,57 @@ class Stepper:
         for job, _ in ready:
             self._metrics.evicted.inc(job.progress.move_to(job.after) * job.live)
         self._metrics.device_failures.inc(engine.device_failures - failures)
-        return errors
+        return [each if isinstance(each, TsmendError) else None for each in outcomes]
 
-    def _decode(self, loaded: Loaded, records: Sequence[Record]) -> Decoded:
-        return loaded.codec.decode(records, partitions=self.partitions)
+    def _decode_all(self, jobs: Sequence[_Job]) -> list[Decoded | TsmendError]:
+        """Where one job brings a new channel, those before it are decoded again."""
+        outcomes: dict[int, Decoded | TsmendError] = {}
+        pending = list(range(len(jobs)))
+        while pending:
+            for number in pending:
+                try:
+                    outcomes[number] = self._decode_once(self.loaded, jobs[number])
+                except TsmendError as error:
+                    outcomes[number] = error
+            self.loaded = self.loaded.grown()
+            decoded = (number for number, each in outcomes.items() if isinstance(each, Decoded))
+            pending = [number for number in decoded if jobs[number].codec.channels != self.loaded.model.channels]
+        return list(outcomes.values())
 
-    def _admit(self, loaded: Loaded, job: _Job) -> Decoded:
-        """Decodes the job's records, and leaves the rest for later where they would bring too many fills."""
+    def _decode(self, loaded: Loaded, job: _Job) -> Decoded:
+        """The messages before the first that shows the partition's form are a step of their own."""
+        progress, finder = job.progress, loaded.finder
+        if finder and not finder.stands(progress.form) and (first := finder.first_form(job.records)):
+            position, form = first
+            progress.form = None if position else form
+            job.stop_at(position or len(job.records))
+        job.codec, decoded = loaded.decode(job.records, progress.form, self.partitions, _JOB_POINTS)
+        job.stop_at(len(decoded.records))
+        return decoded
+
+    def _admit(self, loaded: Loaded, job: _Job, decoded: Decoded) -> Decoded:
+        """Leaves the last records for later where they would bring too many fills."""
         job.progress.follow(loaded.engine)
-        decoded = self._decode_once(loaded, job)
         fills = np.cumsum(loaded.engine.fills_ahead(job.progress.state, decoded.readings))
         if len(fills) and fills[-1] > job.most_fills:
-            return job.keep(decoded, decoded.positions.item(np.searchsorted(fills, job.most_fills)) + 1, loaded.codec)
+            return job.keep(decoded, decoded.positions.item(np.searchsorted(fills, job.most_fills)) + 1)
         return decoded
 
     def _decode_once(self, loaded: Loaded, job: _Job) -> Decoded:
         """What the last step left is used if it begins with the very same record: a new feed has new ones."""
         records, (codec, rest) = job.records, job.progress.rest or (None, None)
-        if not (rest and records and codec is loaded.codec and rest.records[0] is records[0]):
+        if not (rest and records and codec is loaded.codec(job.progress.form) and rest.records[0] is records[0]):
             job.progress.rest = None
-            return self._decode(loaded, records)
+            return self._decode(loaded, job)
+        job.codec = codec
         if len(records) < len(rest.records):
             rest, later = split(rest, len(records))
-            job.progress.rest = loaded.codec, later
+            job.progress.rest = codec, later
             return rest
         if len(records) > len(rest.records):
-            rest = join(rest, self._decode(loaded, records[len(rest.records) :]))
+            newest, more = loaded.decode(records[len(rest.records) :], job.progress.form, self.partitions, _JOB_POINTS)
+            rest = join(rest, more) if newest is codec else self._decode(loaded, job)
+            job.stop_at(len(rest.records))
         job.progress.rest = None
         return rest
 
@@ -235,8 +277,8 @@ class Stepper:
         results = list(map(Correction.label, corrections, loaded.engine.step(parts), strict=True))
         self._metrics.inference.observe(time.perf_counter() - began)
         for (job, decoded), result in zip(jobs, results, strict=True):
-            encoded = loaded.codec.encode(decoded, result)
-            job.progress.unsent = Work(job.progress.offset, decoded, result, encoded, loaded.codec)
+            encoded = job.codec.encode(decoded, result)
+            job.progress.unsent = Work(job.progress.offset, decoded, result, encoded, job.codec)
 
 
 def _in_step(loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> list[tuple[_Job, Decoded]]:
@@ -254,7 +296,7 @@ def _in_step(loaded: Loaded, jobs: Sequence[tuple[_Job, Decoded]]) -> list[tuple
     for (job, decoded), began, (readings, ahead) in zip(jobs, since, cut(offers), strict=True):
         job.progress.ahead_since = began if ahead else None
         if readings < len(decoded.readings):
-            decoded = job.keep(decoded, decoded.positions.item(readings), loaded.codec)
+            decoded = job.keep(decoded, decoded.positions.item(readings))
         if decoded.records or not job.records:
             going.append((job, decoded))
     return going

@@ -169,6 +169,7 @@ class Worker:
             short = "retention has removed %d offsets of history: repairs will be rougher until it is rebuilt"
             log.warning(short, start - progress.offset, extra={"partition": self.partition})
             progress.offset = start
+        progress.form = progress.form or metadata.form
         self._progress = self._shared.stepper.held[self.partition] = progress
         return progress, source
 
@@ -245,7 +246,7 @@ class Worker:
 
     async def _commit(self, progress: Progress, metadata: Metadata, report: Report | None = None) -> Commit:
         metrics, work, began = self._shared.metrics, progress.unsent, time.monotonic()
-        metadata = replace(metadata, replay=progress.index.replay)
+        metadata = replace(metadata, replay=progress.index.replay, form=progress.form)
         try:
             diverted = await self._writer.commit(progress.offset, metadata, work, report)
         except Exception:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
-from tsmend.api.models import PathLike, load
+from tsmend.api.models import PathLike, load, untrained
 from tsmend.api.settings import declared_rules, split
 from tsmend.api.training import ProgressLines, Say
 from tsmend.atomic import atomic_path
@@ -22,9 +22,7 @@ from tsmend.series.rules import GivenRules, Rules
 from tsmend.tables.mapping import Overrides
 from tsmend.tables.opening.sources import Source, files_of, is_paths
 from tsmend.tables.writing.output import check_place
-
-if TYPE_CHECKING:
-    from tsmend.model import Model
+lazy from tsmend.model import Model
 
 _BOARDS = ("references", "injected", "long")
 
@@ -79,6 +77,7 @@ def evaluate(
     out: PathLike | None = None,
     json: PathLike | None = None,
     rates: Sequence[float] = experiment.RATES,
+    train: bool = False,
     baselines: bool = False,
     detect: Detect = "mark",
     period: Duration | None = None,
@@ -93,13 +92,15 @@ def evaluate(
     history
         A polars or pandas frame, an array of (time, sensor, channel), a file, several, or a folder.
     model
-        Score this model, or its file, in place of training one.
+        Score this model, or its file. By default the base model, which needs no training.
     out
         Where to write the HTML report. By default nothing is written.
     json
         Where to write the figures. By default, beside the report.
     rates
         The shares of the test part's points that get short faults.
+    train
+        Train a model on the rest of the history, and score that. `baselines` and any setting of training imply it.
     baselines
         Also train IMR-WGAN and its baselines.
     detect
@@ -114,7 +115,7 @@ def evaluate(
         The mapping and training flags of `tsmend evaluate`, with underscores: `timezone`, `steps`, `seed` and the rest.
     """
     own, overrides = split(settings, [field.name for field in fields(TrainOptions)])
-    job = Evaluating(TrainOptions(**own), overrides, declared_rules(rules, period), rates, baselines, detect)
+    job = Evaluating(TrainOptions(**own), overrides, declared_rules(rules, period), rates, baselines, detect, train)
     return job.run(history, model, out, json, print if verbose else lambda _: None)
 
 
@@ -126,6 +127,16 @@ class Evaluating:
     rates: Sequence[float]
     baselines: bool
     detect: Detect
+    train: bool = False
+
+    @property
+    def trains(self) -> bool:
+        """Where no model is given. The seed and the device matter to the base model's trials too."""
+        return (
+            self.train
+            or self.baselines
+            or self.options != TrainOptions(seed=self.options.seed, device=self.options.device)
+        )
 
     def run(
         self, source: Source, model: Model | PathLike | None, out: PathLike | None, json: PathLike | None, say: Say
@@ -136,8 +147,14 @@ class Evaluating:
             report_paths(out, json, [*files, *([Path(model)] if isinstance(model, str | os.PathLike) else [])])
         elif json is not None:
             raise SettingError("json is written with the report, so it needs out")
-        trained = None if model is None else load(model)
-        plan, subject = self._plan(trained), experiment.Subject.read(source, self.overrides, self.rules, trained)
+        if self.train and model is not None:
+            raise SettingError("give either --model or --train")
+        trained, is_base = None if model is None else load(model), model is None and not self.trains
+        plan = self._plan(trained)
+        subject = experiment.Subject.read(source, self.overrides, self.rules, trained, booleans=is_base)
+        if is_base:
+            plan = replace(plan, models={LIVE: untrained(subject.channels, subject.timezone)})
+            say("scoring the base model; --train scores one that is trained on this history")
         for note in subject.notes:
             say(note)
 

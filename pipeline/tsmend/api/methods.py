@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tsmend.api.models import PathLike, load, mapping_of
+from tsmend.api.models import PathLike, load, mapping_of, untrained
 from tsmend.api.scans import Scans
 from tsmend.api.settings import repair_options
 from tsmend.errors import SettingError
@@ -16,7 +16,6 @@ from tsmend.tables.mapping import Mapping, flag_name
 from tsmend.tables.parsing import Parser, TableChunk
 lazy from tsmend.api.classical import Classical, repair_classically
 lazy from tsmend.api.coverage import describe_unknown, series_in
-lazy from tsmend.base import base_model
 lazy from tsmend.engine.engine import Engine
 lazy from tsmend.model import Model
 
@@ -46,7 +45,7 @@ class ByModel:
         return self.options.revise and may_replace((*stored, *self.rules), self.options.detect)
 
     def stepper(self, parser: Parser) -> Step:
-        model = self.model or base_model(parser.mapping.channels, timezone=parser.mapping.timezone)
+        model = self.model or untrained(parser.mapping.channels, parser.mapping.timezone)
         rules = for_channels(self.rules, model.channels, open_ended=bool(self.model) and parser.mapping.is_long)
         return Scans(Engine(model, self.options, rules, twice=True))
 

@@ -1,7 +1,7 @@
 """From a table with faults to a repaired one, by a model or by a classical method."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from tsmend.api.settings import REPAIR_SETTINGS, declared_rules, split
 from tsmend.durations import Duration
 from tsmend.series.rules import GivenRules
 from tsmend.tables.opening.sources import Source
-
-if TYPE_CHECKING:
-    from tsmend.api.classical import Classical
-    from tsmend.model import Model
+lazy from tsmend.api.classical import Classical
+lazy from tsmend.model import Model
 
 
 def repair(

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
+lazy from matplotlib.figure import Figure
 
 from tsmend.api.frames import is_pandas
 from tsmend.api.job import run
@@ -19,11 +20,8 @@ from tsmend.tables.mapping import Mapping
 from tsmend.tables.opening.sources import Source
 from tsmend.tables.side import describe
 from tsmend.tables.writing.output import check_place
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from tsmend.model import Model
+lazy from tsmend.model import Model
+lazy from tsmend.report.figure import named_figure
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,6 @@ class Review:
         end: str | datetime | None = None,
     ) -> Figure:
         """One series with its faults and repairs, and the peers that those leaned on. One sensor needs no name."""
-        from tsmend.report.figure import named_figure
-
         trace = self._findings.trace
         if sensor is None:
             sensors = trace.points.select(pl.col("sensor").unique()).collect().to_series()

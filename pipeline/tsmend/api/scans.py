@@ -1,13 +1,10 @@
 """The engine's step over a table, which may have to be scanned twice."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tsmend.readings import Readings
 from tsmend.repairs import Result
-
-if TYPE_CHECKING:
-    from tsmend.engine.engine import Engine
+lazy from tsmend.engine.engine import Engine
 
 
 class Scans:

@@ -48,8 +48,10 @@ class Given:
     channels: Sequence[str]
 
     @classmethod
-    def read(cls, source: Source | None, model: Model, rules: Rules, mapping: TableMapping, is_long: bool) -> Self:
-        references = {} if source is None else read_references(source, mapping, model.channels, is_long)
+    def read(cls, source: Source | None, model: Model, rules: Rules, mapping: TableMapping, open_ended: bool) -> Self:
+        """`open_ended` says that the data may bring channels which the model lacks."""
+        known = model.channels if model.is_trained or not open_ended else ()
+        references = {} if source is None else read_references(source, mapping, known, open_ended)
         return cls(references, rules_by_series(references, rules, model), model.channels)
 
 

@@ -4,6 +4,7 @@ It reads no clock and does no I/O. A stream's output is a function of the model,
 they are cut into batches. Peers in other streams are read as they stand.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -31,13 +32,14 @@ from tsmend.readings import HOUR, WEEK, Mark, Readings, marks_of
 from tsmend.repairers.finish import finish
 from tsmend.repairers.points import Output
 from tsmend.repairers.runner import Runner
-from tsmend.repairs import Points, Result
+from tsmend.repairs import Cause, Note, Points, Result
 from tsmend.series.rules import Rules
 from tsmend.windows.long_ring import fit_rings, span_of
 from tsmend.windows.rings import RING
 
 STATE_BUDGET = 4 * 2**30
 """Bytes of rings, where the options set no limit on sensors."""
+_USUAL_CHANNELS = 4  # of a sensor, where the model does not know
 
 Part = tuple[State, Readings]
 Drain = Callable[[Output], None]
@@ -54,7 +56,9 @@ class Scanner:
         span = span_of(model.longest_lag, period)
         max_outage = WEEK if options.max_outage is None else options.max_outage
         self.horizon = max(span, max_outage) + (3 * RING + options.max_gap) * period
-        self.max_sensors = options.max_sensors or STATE_BUDGET // sensor_bytes(model)
+        # The base model has the channels of every kind of sensor, so its budget is counted in series.
+        self.max_sensors = options.max_sensors or STATE_BUDGET // sensor_bytes(model, None if model.is_trained else 1)
+        self.max_series = sys.maxsize if model.is_trained or options.max_sensors else self.max_sensors
         self.audited = catalog.may_replace and options.revise
         self.config = ScanConfig(
             max_gap=int(options.max_gap),
@@ -63,7 +67,7 @@ class Scanner:
             horizon=int(self.horizon),
             fill_silence=bool(options.fill_silence),
             revise=bool(options.revise),
-            shadow_every=int(options.shadow_every) * channels,
+            shadow_every=int(options.shadow_every) * (channels if model.is_trained else min(channels, _USUAL_CHANNELS)),
             audit_every=AUDIT_EVERY * self.audited,
         )._replace(**training)
         self.output, self.scratch = make_output(channels, options.max_gap), make_scratch(channels, model.cells)
@@ -132,7 +136,26 @@ class Scanner:
                 drain(output)
                 clear(output)
         drain(output)
+        if self._room_for_series() <= 0:
+            for (state, readings), batch in zip(parts, batches, strict=True):
+                self._mark_unheld(state, readings, batch)
         return batches
+
+    def _room_for_series(self) -> int:
+        if self.max_series == sys.maxsize:
+            return self.max_series
+        return self.max_series - sum(state.series_held for state in self._states)
+
+    def _mark_unheld(self, state: State, readings: Readings, batch: ScanInput) -> None:
+        """A sensor's new series that found no room passes unchanged, but as a suspect where it is known to be bad."""
+        tracked = np.flatnonzero(batch.sensors >= 0)
+        unheld = (state.table[batch.sensors[tracked]] < 0) & ~np.isnan(readings.values[tracked])
+        rows, unheld = tracked[some := unheld.any(axis=1)], unheld[some]
+        batch.notes[rows] = np.where(batch.notes[rows], batch.notes[rows], Note.UNTRACKED)
+        bad = unheld & np.isin(self.catalog.ruled_marks(readings, rows)[rows], (Mark.FLAGGED, Mark.UNSURE))
+        causes = np.where(readings.marks[rows] == Mark.GOOD, Cause.RANGE, Cause.QUALITY)
+        batch.suspects[rows] |= bad
+        batch.causes[rows] = np.where(bad, causes, batch.causes[rows])
 
     def _scan_of(self, number: int, state: State, held: list[State], config: ScanConfig) -> Scan:
         """`held` is every state that the part's peers may lie in, or none if they lie in its own."""
@@ -150,23 +173,34 @@ class Scanner:
             pairs = zip(readings.sensors, readings.labels, strict=True)
             keys = [sensor if label is None else (sensor, label) for sensor, label in pairs]
         if len(readings) and state.look_up(keys).min() < 0:
-            state.admit(keys, self.max_sensors - sum(map(len, self._states)))
+            state.admit(keys, min(self.max_sensors - sum(map(len, self._states)), self._room_for_series()))
         return state.look_up(keys)
 
     def _series_of(self, state: State, readings: Readings, sensors: NDArray[np.int64]) -> NDArray[np.int32]:
-        """(n, C): the row of each point's series, or -1. A series gets its row with its first point."""
+        """(n, C): the row of each point's series, or -1. A series gets its row with its first point.
+
+        Under the base model that is its first value, since another sensor's channel may be this one's text.
+        """
         if not len(state.table):
             return np.full(readings.marks.shape, -1, np.int32)
         rows = state.table.take(sensors, axis=0)
         if (new := rows < 0).any():
-            reported = readings.marks != Mark.ABSENT.value
+            reported = readings.marks != Mark.ABSENT.value if self.model.is_trained else ~np.isnan(readings.values)
             new &= reported if readings.truths is None else reported | np.isfinite(readings.truths)
             reading, column = np.nonzero(new & (sensors >= 0)[:, None])
             if len(reading):
-                state.add_series(sensors[reading], column)
+                chosen = self._with_room(state, sensors[reading] * rows.shape[1] + column, sensors[sensors >= 0])
+                state.add_series(sensors[reading[chosen]], column[chosen])
                 rows = state.table.take(sensors, axis=0)
         rows[sensors < 0] = -1
         return rows
+
+    def _with_room(self, state: State, series: NDArray[np.int64], spared: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The first point of each new series for which there is room, in order of arrival."""
+        firsts = np.sort(np.unique(series, return_index=True)[1])
+        if (short := len(firsts) - self._room_for_series()) > 0:
+            state.evict(short, spared)
+        return firsts[: max(self._room_for_series(), 0)]
 
     def _input(self, state: State, readings: Readings) -> ScanInput:
         shape = len(readings), len(self.model.channels)
@@ -204,12 +238,25 @@ class Engine(Scanner):
     """Repairs streams of readings. One thread may use it at a time. `rules` win over the model's own."""
 
     def __init__(
-        self, model: Model, options: RepairOptions | None = None, rules: Rules = (), *, twice: bool = False
+        self,
+        model: Model,
+        options: RepairOptions | None = None,
+        rules: Rules = (),
+        *,
+        twice: bool = False,
+        earlier: Engine | None = None,
     ) -> None:
-        """`twice` says that the readings can be scanned again: see `retrace`."""
+        """`twice` says that the readings can be scanned again: see `retrace`.
+
+        An `earlier` engine of the same options and thread lends its networks if they are the same, so that a new
+        channel costs no second trial of the GPU.
+        """
         options = options or RepairOptions()
         super().__init__(Catalog(model, rules, options.detect), options, keep_ends=twice and options.revise)
-        self._runner = Runner(model.networks, options.device)
+        if earlier and (earlier.catalog.model_id, earlier.model.settings.sizes) == (model.id, model.settings.sizes):
+            self._runner: Runner = earlier._runner
+        else:
+            self._runner = Runner(model.networks, options.device)
         self._warm()
 
     @property

@@ -18,6 +18,7 @@ from tsmend.windows.long_ring import fit_rings
 from tsmend.windows.rings import SERIES
 
 VERSION = 2
+_UNTRAINED = "untrained"
 _MIGRATIONS = {1: snapshot_v1.migrate}  # each gives the next version
 
 
@@ -29,7 +30,8 @@ def export(state: State) -> tuple[Arrays, dict[str, str]]:
     arrays |= {"long": state.long[:series], "carry": state.carry.values[:series]}
     arrays["names"] = np.frombuffer(msgspec.json.encode(state.keys), np.uint8)
     channels, ids = json.dumps(catalog.model.channels), dict.fromkeys(("model_id", "weights_id"), catalog.model_id)
-    return arrays, {"state_version": str(VERSION), "channels": channels, **ids}
+    found = {} if catalog.model.is_trained else {_UNTRAINED: "true"}
+    return arrays, {"state_version": str(VERSION), "channels": channels, **ids, **found}
 
 
 def restore(state: State, arrays: Arrays, meta: dict[str, str]) -> None:
@@ -55,17 +57,24 @@ def restore(state: State, arrays: Arrays, meta: dict[str, str]) -> None:
     state.free_sensors = [row for row, key in enumerate(state.keys) if key is None]
     state.free_series = np.setdiff1d(np.arange(len(state.series)), state.table).tolist()
     state.owners, state.carry = np.zeros(len(state.series), np.int64), Carries(carry)
+    if _UNTRAINED not in meta:
+        check_channels(channels, state.catalog.model.channels)
     _take_over(state, state.catalog, channels, meta["model_id"], meta["weights_id"])
 
 
 def hand_over(state: State, catalog: Catalog) -> None:
     """Lets another model, or other rules, take over."""
     old = state.catalog
+    if old.model.is_trained:
+        check_channels(old.model.channels, catalog.model.channels)
     _take_over(state, catalog, old.model.channels, old.model_id, old.model_id)
 
 
 def check_channels(old: Sequence[str], new: Sequence[str]) -> None:
-    """A model may take over with the channels in another order, and with more of them."""
+    """A model may take over with the channels in another order, and with more of them.
+
+    After the base model it may have fewer too, since nobody chose those.
+    """
     if lost := [name for name in old if name not in new]:
         raise ModelError(f"the new model lacks the channel {lost[0]!r}")
 
@@ -73,7 +82,6 @@ def check_channels(old: Sequence[str], new: Sequence[str]) -> None:
 def _take_over(state: State, catalog: Catalog, channels: Sequence[str], model_id: str, weights_id: str) -> None:
     """`model_id` names the model that the profiles came from, and `weights_id` the one that made the carries."""
     model = catalog.model
-    check_channels(channels, model.channels)
     state.catalog = catalog
     _rearrange(state, channels)
     sensors, columns = np.nonzero(state.table[: len(state.keys)] >= 0)
@@ -94,8 +102,13 @@ def _rearrange(state: State, channels: Sequence[str]) -> None:
     """Puts each series in its channel's new column. One whose channel the model now has joins its sensor."""
     column = {name: c for c, name in enumerate(state.catalog.model.channels)}
     old, state.table = state.table, np.full((len(state.table), len(column)), -1, np.int32)
-    state.table[:, [column[name] for name in channels]] = old
-    for key, row in [(key, row) for key, row in state.rows.items() if isinstance(key, tuple)]:
+    kept = [c for c, name in enumerate(channels) if name in column]
+    state.table[:, [column[channels[c]] for c in kept]] = old[:, kept]
+    alone = {key: row for key, row in state.rows.items() if isinstance(key, tuple)}
+    lost = np.delete(np.delete(old[: len(state.keys)], kept, axis=1), list(alone.values()), axis=0)
+    if (lost >= 0).any():
+        state.forget_series(lost[lost >= 0])
+    for key, row in alone.items():
         state.table[row] = -1
         if key[1] not in column:
             state.table[row, 0] = old[row, 0]

@@ -23,10 +23,10 @@ Rows = NDArray[np.int64]
 _serials = count()
 
 
-def sensor_bytes(model: Model) -> int:
-    """For a sensor that has every channel."""
-    floats = model.cells + model.networks.generator.carry + 1
-    return SENSOR.itemsize + len(model.channels) * (SERIES.itemsize + 4 * floats)
+def sensor_bytes(model: Model, series: int | None = None) -> int:
+    """For a sensor that has this many series; by default, every channel."""
+    each = SERIES.itemsize + 4 * (model.cells + model.networks.generator.carry)
+    return SENSOR.itemsize + 4 * len(model.channels) + each * (series or len(model.channels))
 
 
 def _grow(rows: int, *arrays: NDArray[Any]) -> None:
@@ -63,6 +63,10 @@ class State:
         return len(self.rows)
 
     @property
+    def series_held(self) -> int:
+        return self.series_rows - len(self.free_series)
+
+    @property
     def time(self) -> int | None:
         """By the partition's clock."""
         return int(self.clock["time"][0]) if self.clock["tick"][0] else None
@@ -91,7 +95,7 @@ class State:
         strangers = list(map(keys.__getitem__, unknown.tolist()))
         new = list(dict.fromkeys(strangers))
         if len(new) > room:
-            room += self._evict(len(new) - room, found[found >= 0])
+            room += self.evict(len(new) - room, found[found >= 0])
         self.add_sensors(new[: max(room, 0)])
         found[unknown] = np.fromiter(map(self.rows.get, strangers, repeat(-1)), np.int64, len(strangers))
 
@@ -149,7 +153,7 @@ class State:
         codes, low, high = scale["codes"][rows], rules["low"][:, None], rules["high"][:, None]
         scale["codes"][rows] = np.where(np.isfinite(high - low) & (low <= codes) & (codes <= high), np.nan, codes)
 
-    def _evict(self, wanted: int, spared: Rows) -> int:
+    def evict(self, wanted: int, spared: Rows) -> int:
         """Drops idle sensors, the least recently heard first. It makes some room to spare, since looking costs time."""
         records = self.sensors.records
         idle = idle_sensors(self.clock[0], records)
@@ -159,6 +163,13 @@ class State:
         self.forget_sensors(rows)
         self.evicted += len(rows)
         return len(rows)
+
+    def forget_series(self, rows: NDArray[np.int32]) -> None:
+        """Frees rows that the table no longer names. A series that read one of them chooses its siblings afresh."""
+        bereft = np.isin(self.series["siblings"], rows).any(axis=1)
+        self.series["siblings"][bereft], self.series["dynamics"]["siblings"][bereft] = -1, 0
+        self.series[rows] = np.zeros((), SERIES)
+        self.free_series += rows.tolist()
 
     def forget_sensors(self, rows: Rows) -> None:
         for key in self.keys_of(rows):

@@ -68,11 +68,19 @@ class Subject:
     notes: Sequence[str] = ()  # on how it was read
 
     @classmethod
-    def read(cls, source: Source, overrides: Overrides, rules: Rules = (), model: Model | None = None) -> Self:
+    def read(
+        cls,
+        source: Source,
+        overrides: Overrides,
+        rules: Rules = (),
+        model: Model | None = None,
+        *,
+        booleans: bool = False,
+    ) -> Self:
         """With a model, the history is read as that model's was, and `rules` win over the model's own."""
         stored = Mapping.from_builtins({"timezone": model.timezone} | model.mapping, model.channels) if model else None
         period = rule_for(rules, None, ALL).period_length or (model.period if model else None)
-        history = read_history(source, overrides, stored=stored, period=period)
+        history = read_history(source, overrides, stored=stored, period=period, booleans=booleans)
         mapping = history.mapping
         given = for_channels(rules, mapping.channels, open_ended=model is not None and mapping.is_long)
         return cls(
@@ -107,6 +115,7 @@ class Evaluation:
     spreads: Spreads
     contenders: list[Contender]
     trainings: dict[str, Report]
+    untrained: bool  # the base model was scored
     injected: Scoreboard
     long: Scoreboard | None  # where the test part has room for long faults
     references: Scoreboard | None  # where it has `_truth` values
@@ -155,6 +164,7 @@ def evaluate(subject: Subject, plan: Plan, watch: Watcher = lambda _: None) -> E
         spreads=test.spreads,
         contenders=contest.contenders,
         trainings=trainings,
+        untrained=LIVE in engines and not engines[LIVE].model.is_trained,
         injected=injected,
         long=long,
         references=references,

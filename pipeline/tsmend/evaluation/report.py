@@ -58,6 +58,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "test_from": _iso(evaluation.test_from),
         "standard_deviations": _median_spreads(evaluation),
         "methods": [contender._asdict() for contender in evaluation.contenders],
+        "untrained": evaluation.untrained,
         "trainings": {
             name: {"steps": report.steps, "findings": report.findings, "curves": report.curves}
             for name, report in evaluation.trainings.items()

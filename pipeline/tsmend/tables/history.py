@@ -58,8 +58,9 @@ def read_history(
     stored: Mapping | None = None,
     period: int | None = None,
     text: bool = False,
+    booleans: bool = False,
 ) -> History:
-    with open_parser(source, overrides, stored, period) as parser:
+    with open_parser(source, overrides, stored, period, booleans=booleans) as parser:
         readings, rows, *_ = whole(parser)
         told = given(overrides).get("date_order") or (stored and stored.date_order)
         mapping = parser.mapping if told else _without_unproven_order(parser.mapping, readings)

@@ -12,11 +12,13 @@ from tsmend_daemon.demo.broker import embedded_broker
 from tsmend_daemon.demo.relay import relay
 
 
-def test_the_demo_repairs_better_than_holding_whatever_the_user_s_settings(tmp_path):
-    command = [sys.executable, "-m", "tsmend_daemon", "demo", "--steps", "30"]
+@pytest.mark.parametrize("flags", [[], ["--steps", "30"]], ids=["untrained", "trained"])
+def test_the_demo_repairs_better_than_holding_whatever_the_user_s_settings(tmp_path, flags):
+    command = [sys.executable, "-m", "tsmend_daemon", "demo", *flags]
     environment = os.environ | {"TSMEND_FORMAT": "influx", "TSMEND_START": "latest"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+    assert ("1. Training" in done.stdout) == bool(flags)
 
     def mae(row):
         return float(re.search(rf"{row}\D+([\d,.]+)", done.stdout)[1].replace(",", ""))
@@ -29,7 +31,7 @@ def test_the_demo_repairs_better_than_holding_whatever_the_user_s_settings(tmp_p
 
 def test_a_daemon_that_fails_is_reported_in_its_own_words(tmp_path):
     with embedded_broker() as address, pytest.raises(TsmendError, match="no model file"):
-        relay(address, tmp_path / "absent", "key", [b"{}"])
+        relay(address, tmp_path, "absent", "key", [b"{}"])
 
 
 def test_a_plot_that_cannot_be_written_is_refused_at_once(tmp_path, capsys):

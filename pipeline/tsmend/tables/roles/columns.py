@@ -68,7 +68,7 @@ def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any], booleans: bo
         raise SettingError(
             f'--skip-channels names the channel {min(both)!r}; a rule with kind = "pass" leaves it alone'
         )
-    mapping = settle_clock(table, replace(mapping, time_field=_time_fields(table, mapping, chosen)), chosen)
+    mapping = settle_clock(table, replace(mapping, time_field=time_fields(table, mapping, chosen)), chosen)
     named, declined = table.find(mapping.sensor_field), not mapping.sensor_field
     sensor = None if declined else named or guess_sensor(table, mapping)
     label, value = guess_long_form(table, mapping, chosen)
@@ -98,7 +98,7 @@ def resolve(table: Table, mapping: Mapping, chosen: dict[str, Any], booleans: bo
     return columns
 
 
-def _time_fields(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> tuple[str, ...]:
+def time_fields(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> tuple[str, ...]:
     """The mapping's, unless the standard name turns out to hold only the time of day."""
     found = tuple(name for field in mapping.time_field if (name := table.find(field)))
     if len(found) < len(mapping.time_field):
@@ -144,7 +144,7 @@ def _long(
 ) -> tuple[Mapping, tuple[Values, ...], list[str]]:
     if not mapping.channels:
         refuse_two_spellings(table, mapping, label, labels := guess_labels(table, label, value, booleans))
-        mapping = replace(mapping, channels=_named(mapping, labels))
+        mapping = replace(mapping, channels=channels_of(mapping, labels))
     return mapping, (Values(value, table.find(f"{value}_flag"), table.find(f"{value}_truth"), 0),), []
 
 
@@ -153,16 +153,21 @@ def _wide(
 ) -> tuple[Mapping, tuple[Values, ...], list[str]]:
     notes: list[str] = []
     if not mapping.channels:
-        taken = {sensor, *mapping.time_field, table.find(mapping.flag_field), *_companions(table)}
-        taken |= {table.find(name) for name in (*mapping.flag_fields.values(), *mapping.truth_fields.values())}
-        fields, notes = guess_channels(table, [name for name in table.schema if name not in taken], mapping, booleans)
-        mapping = replace(mapping, channels=_named(mapping, fields))
+        fields, notes = guess_channels(table, free_columns(table, mapping, sensor), mapping, booleans)
+        mapping = replace(mapping, channels=channels_of(mapping, fields))
     values = tuple(filter(None, (_values_of(table, mapping, index) for index in range(len(mapping.channels)))))
     if not values:
         raise InputError(
             f"{table.name} has none of the channels {listing(mapping.channels)}, only {listing(table.schema)}"
         )
     return _spelled_as(mapping, values), values, notes
+
+
+def free_columns(table: Table, mapping: Mapping, sensor: str | None) -> list[str]:
+    """Those that may be channels, once the mapping has the table's own time."""
+    taken = {sensor, *mapping.time_field, table.find(mapping.flag_field), *_companions(table)}
+    taken |= {table.find(name) for name in (*mapping.flag_fields.values(), *mapping.truth_fields.values())}
+    return [name for name in table.schema if name not in taken]
 
 
 def _companions(table: Table) -> set[str | None]:
@@ -172,7 +177,7 @@ def _companions(table: Table) -> set[str | None]:
     return added | {table.find(name + suffix) for name in table.schema for suffix in ("_flag", "_truth")}
 
 
-def _named(mapping: Mapping, fields: Sequence[str]) -> tuple[str, ...]:
+def channels_of(mapping: Mapping, fields: Sequence[str]) -> tuple[str, ...]:
     """The channels of these fields, under the names that the user gave them."""
     skipped = set(map(plain, mapping.skip_channels))
     if not (fields := [field for field in fields if plain(field) not in skipped]):

@@ -19,15 +19,15 @@ from tsmend.tables.roles.time_fields import CALENDAR, DAY_OF_YEAR, is_compact, t
 from tsmend.tables.table import Table, listing, plain
 
 _THINGS = ("sensor", "device", "station", "site", "meter", "mote", "node", "series", "entity", "stn")
-_SENSOR_NAMES = [thing + end for thing in _THINGS for end in ("", "_id", "id", "s_id", "_name", "_no", "_code")]
-_LABEL_NAMES = ("channel", "_field", "variable", "parameter", "metric")
-_VALUE_NAMES = ("value", "_value")
+SENSOR_NAMES = [thing + end for thing in _THINGS for end in ("", "_id", "id", "s_id", "_name", "_no", "_code")]
+LABEL_NAMES = ("channel", "_field", "variable", "parameter", "metric")
+VALUE_NAMES = ("value", "_value")
 _COUNT_NAME = re.compile(r"no\.?|nr\.?|row|id|seq(uence)?")  # NO is also a gas
-_ID_NAME = re.compile("|".join((*_SENSOR_NAMES, ".*_id")))
+ID_NAME = re.compile("|".join((*SENSOR_NAMES, ".*_id")))
 _ROW_NAMES = ("", "#", "record", "index", "__index.*", r"unnamed:_\d+")
-_NO_MEASURE = re.compile("|".join((*CALENDAR, DAY_OF_YEAR, *_ROW_NAMES, "epoch|timestamp|unix.*|.*_flag")))
-_TIME_WORD = re.compile(r"\b(time|date|datum|zeit|ts|utc|elapsed|millis)\b|timestamp|datetime")
-_QUALITY_WORD = re.compile(
+NO_MEASURE = re.compile("|".join((*CALENDAR, DAY_OF_YEAR, *_ROW_NAMES, "epoch|timestamp|unix.*|.*_flag")))
+TIME_WORD = re.compile(r"\b(time|date|datum|zeit|ts|utc|elapsed|millis)\b|timestamp|datetime")
+QUALITY_WORD = re.compile(
     r"\b((?<!air )(?<!water )(?<!signal )(?<!link )qual(ity|it[aä]e?t)?"
     r"|q[acfn]|qaqc|valid(ity)?|q?flags?|status ?code)\b"
 )
@@ -41,14 +41,14 @@ LOG_ENTRY = r"^\$RT_\w+\$$"
 
 def guess_sensor(table: Table, mapping: Mapping) -> str | None:
     channels = set(map(table.find, (*map(mapping.field_of, mapping.channels), mapping.channel_field)))
-    found = (name for name in map(table.find, _SENSOR_NAMES) if name and name not in channels)
+    found = (name for name in map(table.find, SENSOR_NAMES) if name and name not in channels)
     return next((name for name in found if is_name_like(table.sample[name])), None)
 
 
 def guess_long_form(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> tuple[str | None, str | None]:
     """The columns of channel names and of values, if the table has a row for each value."""
-    label = next(filter(None, map(table.find, (mapping.channel_field, *_LABEL_NAMES))), None)
-    value = next(filter(None, map(table.find, (mapping.value_field, *_VALUE_NAMES))), None)
+    label = next(filter(None, map(table.find, (mapping.channel_field, *LABEL_NAMES))), None)
+    value = next(filter(None, map(table.find, (mapping.value_field, *VALUE_NAMES))), None)
     if chosen.keys() & {"channel_field", "value_field"}:
         if label is None or value is None:
             raise SettingError(f"{table.name}: a long table needs both --channel-field and --value-field")
@@ -60,6 +60,15 @@ def guess_long_form(table: Table, mapping: Mapping, chosen: dict[str, Any]) -> t
 
 
 def guess_labels(table: Table, label: str, value: str, booleans: bool) -> list[str]:
+    found = numbered_labels(table, label, value, booleans, _MOST_LABELS + 1)
+    if not 0 < len(found) <= _MOST_LABELS:
+        raise InputError(
+            f"{table.name}: {label!r} must name from 1 to {_MOST_LABELS:,} channels with numbers in {value!r}"
+        )
+    return found
+
+
+def numbered_labels(table: Table, label: str, value: str, booleans: bool, most: int) -> list[str]:
     """The long form's channels in order of appearance: the labels that ever have a number, or are always empty."""
     text = pl.col(value).cast(pl.String).fill_null("").str.strip_chars()
     numbered, empty = text.str.contains(r"^[-+−]?[.,]?\d").any(), (text == "").all() & (pl.len() > 2)
@@ -67,11 +76,7 @@ def guess_labels(table: Table, label: str, value: str, booleans: bool) -> list[s
         numbered |= _are_booleans(text)
     labels = table.rows.group_by(names_in(label, table.schema[label]), maintain_order=True).agg(numbered | empty)
     labels = labels.filter(pl.col(value), ~pl.col(label).str.contains(LOG_ENTRY)).select(label)
-    found: list[str] = table.collect(labels.head(_MOST_LABELS + 1)).to_series().to_list()
-    if not 0 < len(found) <= _MOST_LABELS:
-        raise InputError(
-            f"{table.name}: {label!r} must name from 1 to {_MOST_LABELS:,} channels with numbers in {value!r}"
-        )
+    found: list[str] = table.collect(labels.head(most)).to_series().to_list()
     return found
 
 
@@ -121,27 +126,27 @@ def is_name_like(cells: pl.Series) -> bool:
 
 
 def _is_numeric(cells: pl.Series, no_data: float) -> bool:
-    if not (is_text(cells.dtype) or cells.dtype.is_numeric()) or _NO_MEASURE.fullmatch(plain(cells.name)):
+    if not (is_text(cells.dtype) or cells.dtype.is_numeric()) or NO_MEASURE.fullmatch(plain(cells.name)):
         return False
     if cells.dtype == pl.String and not cells.str.contains("[0-9]").any():
         return False
     numbers = numbers_in(cells)
     known = numbers[np.isfinite(numbers) & (numbers != no_data)]
-    if _ID_NAME.fullmatch(plain(cells.name)) and not (known % 1).any():
+    if ID_NAME.fullmatch(plain(cells.name)) and not (known % 1).any():
         return False
     others = cells.filter(np.isnan(numbers)).cast(pl.String)
     adorned = others.str.contains(_ADORNED).sum()
     words = (~others.str.contains(f"{NO_VALUE}|{_ADORNED}|{BOOLEAN}")).sum()
-    if plain(cells.name) in ("state", *_VALUE_NAMES):  # the one column of many sensors, some of which send words
+    if plain(cells.name) in ("state", *VALUE_NAMES):  # the one column of many sensors, some of which send words
         words = min(words, 2)
     return len(known) + adorned > words and not (_COUNT_NAME.fullmatch(plain(cells.name)) and _counts_rows(known))
 
 
 def _is_switch(cells: pl.Series) -> bool:
     """A column of booleans that is not named as a flag or a quality."""
-    if not (cells.dtype == pl.Boolean or is_text(cells.dtype)) or _NO_MEASURE.fullmatch(plain(cells.name)):
+    if not (cells.dtype == pl.Boolean or is_text(cells.dtype)) or NO_MEASURE.fullmatch(plain(cells.name)):
         return False
-    named_as_quality = _QUALITY_WORD.search(words_of(cells.name))
+    named_as_quality = QUALITY_WORD.search(words_of(cells.name))
     return not named_as_quality and bool(pl.select(_are_booleans(pl.lit(cells.unique()).cast(pl.String))).item())
 
 
@@ -151,7 +156,7 @@ def _are_booleans(text: pl.Expr) -> pl.Expr:
 
 
 def _is_quality(cells: pl.Series) -> bool:
-    return bool(_QUALITY_WORD.search(words_of(cells.name))) and is_name_like(cells) and cells.n_unique() <= _MOST_CODES
+    return bool(QUALITY_WORD.search(words_of(cells.name))) and is_name_like(cells) and cells.n_unique() <= _MOST_CODES
 
 
 def _is_time(cells: pl.Series, times: Times) -> bool:
@@ -160,7 +165,7 @@ def _is_time(cells: pl.Series, times: Times) -> bool:
     known = np.flatnonzero(np.isfinite(numbers) & (times != NO_TIME))
     known = known[np.unique(times[known], return_index=True)[1]]
     rises = len(known) > 1 and (np.diff(numbers[known]) > 0).mean() > 0.9
-    if _TIME_WORD.search(words_of(cells.name)):
+    if TIME_WORD.search(words_of(cells.name)):
         return bool(rises) or is_compact(cells)
     apart = parse_times(pl.Series(numbers[known]), Mapping()) / DAY - times[known] / DAY
     return bool(rises and numbers[known[0]] > 1e8 and ((abs(apart) < 1).all() or is_compact(cells)))

@@ -19,7 +19,7 @@ CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 DAY_OF_YEAR = "doy|jul|julian(_?day)?|jday|day_?of_?year"
 
 _SHORT = ("yyyy|yy|yr", "mm|mo|mon", "dd|dy|da", "hh|hhmm|hr|he|hour.*", "mm|mi|mn|min", "ss|sec")
-_BEST_NAMES = ("time", "_time", "timestamp", "datetime", "date_time", "ts")
+BEST_NAMES = ("time", "_time", "timestamp", "datetime", "date_time", "ts")
 _NUMBER_NAME = re.compile(r"t|(?i:(_?time(stamp)?|date(_?time)?|ts|epoch|unix.*)([\W_](?!\d).*)?)")
 _START = re.compile(r"(?<![a-z])(start|begin|beginn|from|van|von|d[eé]but)(?![a-z])")
 _TIME_OF_DAY = re.compile(r"(1899-12-3\d )?\d\d?(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)\s*([ap]m)?", re.IGNORECASE)
@@ -39,7 +39,7 @@ def time_part(name: str) -> pl.Expr:
 def guess_time_fields(table: Table) -> Fields:
     """Of an interval, the start. Where several columns could be the time, each choice is named in full."""
     choices = time_choices(table)
-    best = [fields for name in _BEST_NAMES for fields in choices if name in map(plain, fields)]
+    best = [fields for name in BEST_NAMES for fields in choices if name in map(plain, fields)]
     starts = [fields for fields in choices if _START.search(words_of(fields[0]))]
     if best or len(starts) == 1 or len(choices) == 1:
         fields = (best or starts or choices)[0]
