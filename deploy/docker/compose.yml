@@ -1,5 +1,6 @@
 # Kafka, tsmend, Prometheus and Grafana on one machine, for a trial. Ports are published on loopback only.
-# MODEL_DIR=$PWD/models MODEL=plant.safetensors docker compose -f deploy/docker/compose.yml up --build
+# docker compose -f deploy/docker/compose.yml up --build
+# For a trained model in place of the base model, put MODEL_DIR=$PWD/models MODEL=plant.safetensors before it.
 name: tsmend
 
 services:
@@ -29,13 +30,13 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
     environment:
-      TSMEND_MODEL: /models/${MODEL:?set MODEL to the name of a model file in MODEL_DIR}
+      TSMEND_MODEL: ${MODEL:+/models/${MODEL}} # an empty variable counts as unset
       TSMEND_BROKERS: kafka:19092
       TSMEND_INPUT_TOPIC: readings
       TSMEND_OUTPUT_TOPIC: readings.repaired
     volumes:
       # A mounted file would go on showing the old model, since `train` replaces the file with a new one.
-      - ${MODEL_DIR:?set MODEL_DIR to the absolute path of the folder that holds the model}:/models:ro
+      - ${MODEL_DIR:-no-model}:/models:ro
       - state:/var/lib/tsmend
     read_only: true
     tmpfs: [/tmp]
@@ -64,4 +65,5 @@ services:
       - ../grafana/dashboard.json:/etc/grafana/tsmend.json:ro
 
 volumes:
+  no-model:
   state:

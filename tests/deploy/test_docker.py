@@ -10,8 +10,14 @@ FOLDER = Path(__file__).parents[2] / "deploy/docker"
 
 
 def test_compose_mounts_the_model_s_folder_so_that_a_replaced_file_shows():
-    compose = re.sub(r"\$\{(\w+)[^}]*\}", r"\1", (FOLDER / "compose.yml").read_text())
-    model = PurePosixPath(re.search(r"TSMEND_MODEL: (\S+)", compose)[1])
+    """Compose expands variables as a shell does."""
+    compose = (FOLDER / "compose.yml").read_text()
+    script = f'echo "{re.search(r"TSMEND_MODEL: (\S+)", compose)[1]}"'
+    unset, named = (
+        subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True) for env in ({}, {"MODEL": "m"})
+    )
+    assert (unset, ":?" in compose) == ("\n", False)
+    model = PurePosixPath(named.strip())
     mounts = set(map(PurePosixPath, re.findall(r"- \S+?:(/\S+?):ro", compose)))
     assert model.parent in mounts
     assert model not in mounts
