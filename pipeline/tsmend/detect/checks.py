@@ -10,7 +10,7 @@ from tsmend.series.profile import BORROWED, OWN, TRAINED
 from tsmend.series.scale import LEAST_CODE, has_scale, is_code, is_junk, is_out_of_range
 from tsmend.windows.rings import KNOWN, REACH, RECENT, RING, SUSPECT, Store, is_trusted, state_at
 
-_GATE_SLOTS = 8
+_GATE_SLOTS, _BASE_GATE = 8, 4.0
 _FIRST_JUMP = 30.0  # usual steps
 _AGREEING = 3  # points in a row that make a level
 _EDGE = 0.15  # of the way
@@ -19,10 +19,11 @@ _CREPT = 2048  # live points out of range, after which a level that came slowly 
 
 
 @hot
-def stands_out(series: Record, value: float) -> bool:
+def stands_out(series: Record, value: float, untrained: bool) -> bool:
     """The gate. A run lasts REACH slots at most: after that its level is taken as real.
 
     In a suspect run every point gets through, if the scorers know the series' sort. Otherwise each must stand out.
+    The base model's scorers, which are those of an `untrained` run, have learnt on every sort.
     """
     profile, scale, age = series.profile, series.profile.scale, series.slot - series.anchor_slot
     if not series.known or age > REACH or not has_scale(profile) or is_out_of_range(scale, series.anchor):
@@ -32,12 +33,12 @@ def stands_out(series: Record, value: float) -> bool:
     jump = change(profile.kind, value, series.anchor)
     if series.known < KNOWN:  # the anchor may be the bad one, so it condemns one point at most
         return bool(not series.doubted and abs(jump) > _FIRST_JUMP * scale.step * math.sqrt(age))
-    if series.doubted and scale.source != OWN and not only_rises(profile.kind):
+    if series.doubted and (untrained or scale.source != OWN) and not only_rises(profile.kind):
         return True
     if scale.repeats <= series.repeats < RECENT - 2 and not _is_at_rest(profile, value):
         return _moved_before(series, value)
     pace = _pace_at_anchor(series) if scale.momentum else _pace(series, series.anchor_slot)
-    size = abs(jump - scale.momentum * pace * age) / (scale.gate * math.sqrt(age))
+    size = abs(jump - scale.momentum * pace * age) / ((_BASE_GATE if untrained else scale.gate) * math.sqrt(age))
     if size * (_GATE_SLOTS + 2) <= 2.0 * scale.jitter:
         return False
     errors = 2.0 * scale.jitter

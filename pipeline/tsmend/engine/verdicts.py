@@ -59,7 +59,8 @@ def judge(scan: Scan, series: Record, value: float) -> int:
     after_failure = series.failed_slot > max(series.anchor_slot, series.slot - REACH)
     if after_failure and is_edge(series, value, series.slot - series.anchor_slot):
         return SURGE if is_surge(profile, value, series.anchor) else EDGE
-    return _name_doubt(series, value) if stands_out(series, value) and _is_faulty(scan, series, value) else flat
+    is_scored = stands_out(series, value, scan.schema.layout.untrained)
+    return _name_doubt(series, value) if is_scored and _is_faulty(scan, series, value) else flat
 
 
 @kernel

@@ -116,7 +116,7 @@ def _fit_causal(build: Build, model: Model, workshop: Workshop) -> None:
     detector.start_by_surprise(model)
     draw = partial(workshop.draw, Task(_cases, joined), build.scaled(_ROUND_WORLDS, 0.75), _CAUSAL)
     rng, steps = np.random.default_rng([build.seed, _CAUSAL]), build.scaled(_ROUND_STEPS)
-    detector.fit_causal(scorer.to(build.device), model, draw, _ROUNDS, steps, _CAUSAL_RATE, rng)
+    detector.fit_causal(scorer.to(build.device), model, draw, build.scaled(_ROUNDS, 0.2), steps, _CAUSAL_RATE, rng)
     shares = partial(workshop.draw, Task(_marked, _chained), build.scaled(_THRESHOLD_WORLDS), _THRESHOLDS, _CAUSAL)
     detector.lower_threshold(model, lambda: float(np.quantile(shares(), _MOST_WORLDS)) <= detector.MARKED)
 

@@ -118,14 +118,14 @@ class Site:
     def daylight(self) -> Array:
         """Exactly 0 at night, and up to 1."""
         height = np.cos(2 * np.pi * (self.times[:, None] % DAY / DAY - self.rng.uniform(0.4, 0.6)))
-        season = self.rng.uniform(-0.6, 0.6) + self.rng.normal(0, 0.1) * np.linspace(0, 1, len(height))[:, None]
+        season = self.rng.uniform(-0.7, 0.55) + self.rng.normal(0, 0.1) * np.linspace(0, 1, len(height))[:, None]
         light: Array = (np.maximum(height + season, 0) / (1 + season)) ** self.rng.uniform(0.5, 1.4)
         return light.repeat(self.sensors, axis=1)
 
     def clouds(self) -> Array:
         """From 0 to 1, often resting at either end and flickering between."""
-        cover = self.wander(self.between(10, 150)) + self.rng.uniform(0.1, 0.6) * self.wander(self.between(0.6, 4))
-        return sigmoid(self.between(1.5, 6) * (cover + self.rng.normal(0, 0.4)))
+        cover = self.wander(self.between(6, 150)) + self.rng.uniform(0.1, 0.8) * self.wander(self.between(0.6, 4))
+        return (1.1 * sigmoid(self.between(2, 12) * (cover + self.rng.normal(-0.2, 0.5))) - 0.1).clip(0)
 
     def _events(self, every: float) -> NDArray[np.bool_]:
         """About one in so many slots, and maybe mostly at some times of day."""

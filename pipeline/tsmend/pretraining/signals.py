@@ -69,13 +69,15 @@ def _drivers(site: Site) -> list[Array]:
 
 def _gate(site: Site) -> Callable[[], Array] | None:
     """What some of a site's channels are multiplied by: the sun, or a machine's running."""
-    if 30 * SECOND <= site.period <= HOUR and site.chance(0.17):
+    if 30 * SECOND <= site.period <= HOUR and site.chance(0.2):
         light, clouds = site.daylight(), site.clouds()
 
         def sunshine() -> Array:
-            dull, hump = site.rng.uniform(0, 0.6) * site.chance(0.7), site.rng.uniform(0, 3) * site.chance(0.4)
-            passed = dull + clouds ** site.between(0.6, 2) * site.chance(0.8) + hump * clouds * (1 - clouds)
-            return light ** site.between(0.3, 1.3) * (passed + 0.02)
+            if site.chance(0.35):  # the direct beam, which is all or nothing
+                return light ** site.between(0.15, 0.7) * clouds
+            dull, hump = site.rng.uniform(0.05, 0.6), site.rng.uniform(0, 3) * site.chance(0.5)
+            passed = dull + clouds * site.chance(0.75) + hump * clouds * (1 - clouds)
+            return light ** site.between(0.6, 1.3) * passed
 
         return sunshine
     if site.chance(0.12 if site.period > 60 * SECOND else 0.35):
@@ -96,7 +98,7 @@ def _channels(site: Site, count: int) -> list[Array]:
         else:
             value = _shaped(site, _mixed(site, drivers, apart), skewed)
             if gate and site.chance(0.65):
-                value = gate() * np.exp(site.between(0.02, 0.5) * standard(value))
+                value = gate() * np.exp(site.between(0.02, 0.4) * standard(value))
         value = value / (value.std() + 1e-12)
         noisy = _noisy(site, value, flutter, min(noisiness * site.between(0.3, 3), 0.6))
         clean.append(noisy if site.chance(0.5) else value)
@@ -157,7 +159,7 @@ def _noisy(site: Site, value: Array, flutter: Array, size: float) -> Array:
         noise = standard(lagging(noise, site.between(0.4, 3)))
     if value.min() < 0:
         return value + size * noise
-    if site.chance(0.65):
+    if site.chance(0.9 if value.min() < 1e-6 else 0.55):
         noise = noise * (value / (value.mean() + 1e-12)) ** site.rng.choice([0.5, 1])
     return np.maximum(value + size * noise, 0) if site.chance(0.9) else value + size * noise
 
