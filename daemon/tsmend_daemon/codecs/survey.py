@@ -133,7 +133,7 @@ class Survey:
             if any([self._rank(leaf[0], *role) for leaf, role in zip(leaves, roles, strict=True) if role]):  # noqa: C419
                 return None
             for (path, value), role in zip(leaves, roles, strict=True):
-                if role and role[0] is Role.CHANNEL and not self._admit(batch, path, sensors()[row]):
+                if role and role[0] is Role.CHANNEL and not self._admit(batch, row, path, sensors()[row]):
                     crowded[row].append((path, value))
                 elif not self._would_hide_the_long_form(path):
                     self._is_stale |= self._shapes.meet(path, _kind_of(value) if role else ANY, batch.texts[row])
@@ -159,11 +159,11 @@ class Survey:
             self._is_stale = True
         return is_new
 
-    def _admit(self, batch: BatchDecoder, path: Path, sensor: str | None) -> bool:
+    def _admit(self, batch: BatchDecoder, row: int, path: Path, sensor: str | None) -> bool:
         """A name with a dot in the middle of a path would lead elsewhere."""
         name = batch.layout.name_at(path := _of_value(path)) or ""
         is_readable = len(name) <= MAX_CHANNEL_CHARS and path in batch.layout.number(name)
-        return is_readable and self._channels.admit(name, sensor or "")
+        return is_readable and self._channels.admit(name, sensor or "", batch.texts[row])
 
     def _would_hide_the_long_form(self, path: Path) -> bool:
         """A message that has both its fields must never be read in bulk, unseen."""
@@ -176,7 +176,7 @@ class Survey:
         if labels := readings.labels:
             for row in np.flatnonzero(~np.isnan(readings.values[:, 0])).tolist():
                 if label := labels[row]:
-                    self._channels.admit(label, readings.sensors[row])
+                    self._channels.admit(label, readings.sensors[row], readings.times.item(row))
 
     def _note_findings(self, batch: BatchDecoder, documents: dict[int, Document]) -> None:
         layout, sensors = batch.layout, cache(batch.sensors)

@@ -179,6 +179,13 @@ def test_made_up_fields_harm_no_other_series(fields, taken):
     assert sum(work.decoded.crowded for work in done.works) == (20 if taken else 1)
 
 
+def test_names_that_come_once_leave_room_for_those_that_come_again(monkeypatch):
+    monkeypatch.setattr(channels, "MAX_AT_FIRST_SIGHT", 2)
+    flood = [sent({"time": START, f"f{number}": 1}, b"%d" % number) for number in range(9)]
+    done = Stepped([*flood, *map(calm, range(9))], 5)
+    assert (done.channels, list(done.bodies()[-1]["repair"])) == (["f0", "f1", "x"], ["x"])
+
+
 def test_a_bad_value_over_the_limit_is_labelled(monkeypatch):
     monkeypatch.setattr(channels, "MAX_CHANNELS", 3)
     extras = [{"d": 1}, {"d": 1, "d_flag": True, "e": 1}, {"d": 1, "e": -9999}, {"d": 1, "flag": True}]
