@@ -37,6 +37,8 @@ def stands_out(series: Record, value: float, untrained: bool) -> bool:
         return True
     if scale.repeats <= series.repeats < RECENT - 2 and not _is_at_rest(profile, value):
         return _moved_before(series, value)
+    if abs(jump) < 1.5 * profile.precision.quantum:  # the least move that the sensor can show
+        return False
     pace = _pace_at_anchor(series) if scale.momentum else _pace(series, series.anchor_slot)
     size = abs(jump - scale.momentum * pace * age) / ((_BASE_GATE if untrained else scale.gate) * math.sqrt(age))
     if size * (_GATE_SLOTS + 2) <= 2.0 * scale.jitter:

@@ -22,13 +22,24 @@ def came_back(series: Record, start: int, end: int) -> int:
         if slot < end and series.states[slot % RING] != SUSPECT:
             continue
         move = change(series.profile.kind, series.values[slot % RING], previous)
-        back = first == first and abs(move) >= _RETURN * abs(away) and (move * away <= 0.0 or slot == end)
-        if back and not (_goes_on(series, slot - 1, move) or _goes_on(series, slot + 1, move)):
+        if first == first and _is_return(series, start, slot, move, away, slot == end):
             found, away = slot, first
         elif abs(move) > abs(away):
             away = move
         previous, first = series.values[slot % RING], first if first == first else move
     return found
+
+
+@kernel
+def _is_return(series: Record, start: int, slot: int, move: float, away: float, last: bool) -> bool:
+    """Whether a move undoes the jump `away`, all at once. A drift or a stuck value has no such jump, and just ends."""
+    noise = _NOISE * series.profile.scale.step
+    left = change(series.profile.kind, series.values[slot % RING], series.values[start % RING])
+    halfway = left * move < 0.0 and abs(left) > max(0.5 * abs(move), noise * (slot - start))
+    if halfway or abs(move) < max(_RETURN * abs(away), 0.5 * noise):
+        return False
+    undoes = move * away <= 0.0 or (last and abs(move) > 2.0 * abs(away))
+    return bool(undoes and not (_goes_on(series, slot - 1, move) or _goes_on(series, slot + 1, move)))
 
 
 @kernel
@@ -70,6 +81,6 @@ def note_surge(series: Record, start: int, end: int, real: bool) -> None:
     """A large excursion that faded speaks for the next one that goes its way, and one that jumped back against it."""
     scale, base = series.profile.scale, series.values[start % RING]
     size = peak_of(series, start, end) - base
-    large = abs(size) > max(_SURGE * scale.unit, 2.0 * abs(series.values[end % RING] - base))
+    large = abs(size) > max(_SURGE * scale.unit, 1.25 * abs(series.values[end % RING] - base))
     if large and has_level(series.profile.kind):
         scale.surges[int(size > 0.0)] = min(max(scale.surges[int(size > 0.0)] + 2 * real - 1, 0), MOST_SURGES)

@@ -64,8 +64,8 @@ def look_back(scan: Scan, series: Record) -> None:
         if series.states[slot % RING] == SUSPECT:
             raw = series.values[slot % RING]
             real = slot >= back or (counts and (series.anchor <= raw <= last or raw <= last < series.anchor))
-            scale.wronged = clip(scale.wronged + (1.0 if real else -1.0), -_MOST_WRONGED, _MOST_WRONGED)
-            if real and not is_junk(series.profile, raw, last):
+            scale.wronged = clip(scale.wronged + (1.0 if real else -1.0), 0.0, _MOST_WRONGED)
+            if real and not (is_out_of_range(scale, raw) and is_junk(series.profile, raw, last)):
                 revoke(scan, series, slot, TABLE[verdict_at(series, slot), IF_REAL])
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from tsmend.detect.checks import is_coded
 from tsmend.engine.buffers import Scan
 from tsmend.engine.closing import pass_slots
 from tsmend.engine.intake import (
@@ -59,7 +60,7 @@ def place(scan: Scan, series: Record, incoming: Record, fillable: bool) -> tuple
         return _pass_old(scan, series, incoming, steps)
     note = detail = 0
     repaired = steps > 1 or incoming.state == FLAGGED or incoming.state == MISSING
-    if series.open and repaired and not is_out_of_bounds(scan.rules[series.rule], incoming.value):
+    if series.open and repaired and not _has_failed(scan, series, incoming.value):
         follow_suspects(scan, series)
     if time <= series.high and rhythm.mode != CROWDED:  # a backlog is being sent again, and its slots were dealt with
         note = Note.LATE.value
@@ -73,6 +74,12 @@ def place(scan: Scan, series: Record, incoming: Record, fillable: bool) -> tuple
     _advance(scan, series, steps, time)
     series.silent, series.passed = 0, NEVER if fillable else time
     return note, detail
+
+
+@kernel
+def _has_failed(scan: Scan, series: Record, value: float) -> bool:
+    """Suspects that lead up to such a value are no real step."""
+    return is_out_of_bounds(scan.rules[series.rule], value) or is_coded(series, value)
 
 
 @hot

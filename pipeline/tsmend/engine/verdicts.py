@@ -29,12 +29,16 @@ from tsmend.features.anchor import read_anchor
 from tsmend.features.detector import causal_features
 from tsmend.features.live import describe
 from tsmend.kernels import NEVER, Record, hot, kernel
+from tsmend.peers.guess import are_good
+from tsmend.peers.table import warp
 from tsmend.series.counters import expects_reset
 from tsmend.series.kinds import change, is_held, only_rises
 from tsmend.series.profile import OFF, PERIODIC
 from tsmend.series.scale import is_junk, is_out_of_range, start_afresh
 from tsmend.series.stretches import FEWEST_MOVES, is_flat
 from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, state_at
+
+_SHARED = 4.0  # times further from the peers' guess, that the anchor must be than the value
 
 
 @hot
@@ -97,7 +101,7 @@ def _judge_far(scan: Scan, series: Record, value: float) -> int:
 @kernel
 def _name_doubt(series: Record, value: float) -> int:
     profile, before = series.profile, series.values[(series.slot - 1) % RING]
-    if series.repeats and not profile.stretch.resting:
+    if value == series.anchor:
         return STUCK
     if is_surge(profile, value, series.anchor):
         return SURGE
@@ -134,4 +138,15 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
     scored.row, scored.adapter, scored.time = series.row, adapter, series.times[series.slot % RING]
     scored.score = score_point(scan.schema, adapter, scored.features[:count], rows.layers)
     scan.output.counts.scored += scan.config.keep_scored
-    return bool(scored.score > scan.schema.causal.head.threshold)
+    return bool(scored.score > scan.schema.causal.head.threshold and not _is_shared(scan, series, value))
+
+
+@kernel
+def _is_shared(scan: Scan, series: Record, value: float) -> bool:
+    """A jump is real if good peers have made it too."""
+    guess = scan.scratch.rows.outlook.guess
+    if not are_good(scan.peers, series, series.time, guess):
+        return False
+    own = scan.peers.table[series.profile.peering]
+    miss = max(abs(warp(own, value) - guess.value), guess.deviation)
+    return bool(abs(warp(own, series.anchor) - guess.value) > _SHARED * miss)

@@ -26,6 +26,7 @@ _DWARF = 2.0  # times the surprise that one in a hundred of the other points pas
 _DIRTY = 0.003
 _LONGEST_BURST, _AROUND = 24, 8
 _MOVES_A_FLAT = 2000  # for each so many, one more of the longest stretches may be a fault
+_DAYS, _LEAP = 1025, 5.0  # points, and times the distance from their median that one in ten passes
 _LASTING = 12 * HOUR
 
 
@@ -54,15 +55,19 @@ def find_dirt(panel: Panel, channel: int) -> Dirt:
     coded = np.isin(column, codes)
     flat, astray, bursts, kept = np.zeros((4, len(column)), np.bool_)
     surges, lasting = np.zeros((len(panel.names), 2), np.int8), False
-    for g, group in enumerate(panel.groups()):
-        rows = group.start + np.flatnonzero(np.isfinite(column[group]) & ~coded[group])
+    groups = [group.start + np.flatnonzero(np.isfinite(column[group]) & ~coded[group]) for group in panel.groups()]
+    for g, rows in enumerate(groups):
         if len(rows) and panel.rhythms[g][0] == PERIODIC:
             flat[rows] = _flats(column[rows])
-        rows = rows[~flat[rows]]
+        groups[g] = rows = rows[~flat[rows]]
         astray[rows], lasted = _excursions(column[rows], panel.times[rows])
-        kept[rows], surges[g] = _surges(column[rows], astray[rows])
         lasting |= lasted
-    astray &= lasting & ~kept  # only a channel that is seen to fail this way loses its shorter excursions too
+    fails = lasting or bool(codes) or flat.sum() > REACH
+    for g, rows in enumerate(groups):
+        if fails and len(rows):
+            astray[rows] |= _leaps(column[rows])
+        kept[rows], surges[g] = _surges(column[rows], astray[rows])
+    astray &= fails & ~kept  # only a channel that is seen to fail loses its excursions
     rows = np.flatnonzero(np.isfinite(column) & ~(coded | flat | astray | kept | _stopped(column)))
     bursts[rows], dirty = _bursts(column[rows], np.cumsum(np.where(panel.steps, panel.steps, REACH))[rows])
     if not dirty and bursts.any():
@@ -99,7 +104,9 @@ def _surges(values: Array, astray: Mask) -> tuple[Mask, NDArray[np.int8]]:
     fading = np.zeros((2, len(values)), np.bool_)
     for start, end in _runs(astray).tolist():
         side, size = int(away[start] > 0), np.abs(away[start:end])
-        fading[side, start:end] = fades = end - start <= REACH and size[-1] < 0.5 * size.max()
+        fading[side, start:end] = fades = (
+            end - start <= REACH and size[-1] < 0.5 * size.max() and all((away[start:end] > 0) == side)
+        )
         counts[side] += 1 if fades else -1 if size[-1] == size.max() else 0
     return fading[counts >= FEWEST_SURGES].any(axis=0), counts.clip(0, MOST_SURGES).astype(np.int8)
 
@@ -124,9 +131,13 @@ def _likely_codes(values: Array) -> list[float]:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 8:
         return []
-    low, high = np.quantile(distinct, [0.25, 0.75])
-    outlying = distinct[(counts >= 3) & (np.abs(distinct - np.clip(distinct, low, high)) > 10 * (high - low))]
-    codes = [code for code in outlying.tolist() if abs(code) >= LEAST_CODE and is_code(code)]
+    common = [at for at in np.flatnonzero((counts >= 3) & (np.abs(distinct) >= LEAST_CODE)) if is_code(distinct[at])]
+    low, high = np.quantile(values[~np.isin(values, distinct[common])], [0.25, 0.75])
+    codes = [
+        float(distinct[at])
+        for at in common
+        if abs(distinct[at] - low) > 10 * (high - low) and counts[at] >= 3 * np.median(counts[max(at - 5, 0) : at + 6])
+    ]
     distinct, counts = distinct[~np.isin(distinct, codes)], counts[~np.isin(distinct, codes)]
     for _ in range(3):
         if len(distinct) < 8:
@@ -155,6 +166,15 @@ def _excursions(values: Array, times: NDArray[np.int64]) -> tuple[Mask, bool]:
         far, found[start:end] = times[start:end][beyond[start:end] > 5], True
         lasted |= bool(len(far) > REACH and far[-1] - far[0] >= _LASTING)
     return found, lasted
+
+
+def _leaps(values: Array) -> Mask:
+    """Stretches that leap far from the level of the days around them, though they may stay within the usual range."""
+    away = np.abs(values - pl.Series(values).rolling_median(_DAYS, center=True, min_samples=1).to_numpy())
+    found, usual, moves = np.zeros(len(values), np.bool_), np.quantile(away, 0.9), np.abs(np.diff(values, prepend=0))
+    for start, end in _runs(away > 2 * usual).tolist():
+        found[start:end] = usual > 0 and moves[start:end].max() > max(_LEAP * usual, away[start:end].max() / 3)
+    return found
 
 
 def _surprises(values: Array, slots: NDArray[np.int64]) -> tuple[Array, Array, Array]:

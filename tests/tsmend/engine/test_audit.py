@@ -18,10 +18,7 @@ DRIFT = range(500, 560)
 
 
 def audited(readings):
-    """The small model's two-sided scorer has had a short training, so it needs a bolder threshold."""
-    model = copy.deepcopy(small_model())
-    model.two_sided["head"]["threshold"] = 1
-    return run(readings, model=model, detect="repair")
+    return run(readings, detect="repair")
 
 
 def drifting():
@@ -53,11 +50,12 @@ def test_a_reference_is_never_revised():
 
 @pytest.mark.parametrize("slot", range(400, 424, 4))
 @pytest.mark.parametrize("step", [-6, 3])
-def test_a_lasting_step_and_what_came_before_it_stay(slot, step):
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_lasting_step_and_what_came_before_it_stay(slot, step, shared):
     values, _ = healthy(700)
-    values[slot:, :2] += step, -2 * step  # b follows a, as it would in a real event
+    values[slot:, :2] += step, -2 * step * shared  # b follows a, as it would in a real event
     final = run(series(values), detect="repair").final
-    assert all(abs(point.value - point.raw) < 0.2 * abs(step) for key, point in final.items() if key[2] == 0)
+    assert all(point.value == point.raw for key, point in final.items() if key[2] == 0)
 
 
 def test_an_audit_leaves_the_rings_as_they_were():
