@@ -92,7 +92,26 @@ def test_a_spike_is_marked_by_default_and_a_lasting_step_is_given_back(healthy, 
     assert marked["a_repair"][900] == "suspect"
     live, final = (tsmend.repair(frame, model, detect="repair", live=live) for live in (True, False))
     assert (final["a_repair"][900], live["a_repair"][1231]) == ("detected", "detected")
-    assert final.select("a", "a_raw", "a_repair", "a_low").row(1231) == (frame["a"][1231], None, None, None)
+    assert final.select("a", "a_raw", "a_repair", "a_low").row(1231) == (frame["a"][1231], None, "suspect", None)
+    assert final["a_repair"].filter(marked["a_repair"].is_not_null()).null_count() == 0
+    assert [table["a_cause"][row] for table in (marked, final) for row in (900, 1231)] == ["spike", "offset"] * 2
+
+
+def test_the_last_slots_of_a_file_get_their_hindsight(healthy, model):
+    slot = pl.int_range(pl.len()).over("sensor")
+    frame = healthy.with_columns(pl.col("a") - 3 * ((slot >= 690) & (pl.col("sensor") == "s1")))
+    live, final = (tsmend.repair(frame, model, detect="repair", live=live) for live in (True, False))
+    assert (live["a_repair"][-2], final["a_repair"][-2]) == ("detected", "suspect")
+    assert final["a"].equals(frame["a"])
+
+
+def test_an_event_has_the_cause_of_its_marks(healthy, model, tmp_path):
+    slot, own = pl.int_range(pl.len()).over("sensor"), pl.col("sensor") == "s0"
+    frozen = pl.when(own, slot.is_between(300, 499)).then(pl.lit(healthy["a"][897])).otherwise("a")
+    frame = healthy.with_columns(a=frozen, b=pl.when(own, slot.is_between(600, 604)).then(-9999).otherwise("b"))
+    tsmend.repair(frame, model, events=tmp_path / "events.csv")
+    events = pl.read_csv(tmp_path / "events.csv").filter(pl.col("points") >= 5)
+    assert events.select("sensor", "channel", "cause").rows() == [("s0", "a", "flat"), ("s0", "b", "code")]
 
 
 def test_pandas_comes_back_with_its_index_and_types(final, faulty, model):

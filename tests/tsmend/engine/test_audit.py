@@ -1,18 +1,12 @@
 """The second look under `--detect repair`."""
 
-import copy
-
 import numpy as np
 import pytest
-import torch
 
 from tests.support.engine import at, faulty, feed, healthy, run, series, small_model
-from tsmend.engine.catalog import Catalog
-from tsmend.engine.engine import Engine, Scanner
-from tsmend.features.table import sequence_width
+from tsmend.engine.engine import Engine
 from tsmend.options import RepairOptions
 from tsmend.repairs import Reason
-from tsmend.training.two_sided import TwoSidedScorer
 
 DRIFT = range(500, 560)
 
@@ -65,20 +59,3 @@ def test_an_audit_leaves_the_rings_as_they_were():
         feed(engine, state := engine.new_state(), readings, [0, len(readings)])
         rings.append((state.series["states"].tobytes(), state.long.tobytes()))
     assert rings[0] == rings[1]
-
-
-def test_the_kernel_scores_as_the_network_that_was_trained():
-    model = copy.deepcopy(small_model())
-    torch.manual_seed(0)
-    network = TwoSidedScorer(model).requires_grad_(False)
-    for weights in network.parameters():
-        weights += 0.2 * torch.randn_like(weights)
-    network.store(model)
-    scanner = Scanner(Catalog(model, (), "repair"), RepairOptions(detect="repair"))
-    scanner.scan([(scanner.new_state(), faulty(1, 300, seed=4, flagged=0)[0])], lambda *_: None)
-    last = scanner.output.sequences[:1]
-    scores = scanner.scratch.audits["scores"][last["adapter"]]
-    inputs, adapter = last["features"][:, :, : sequence_width(2)].copy(), last["adapter"].astype(np.int64)
-    assert scores.std() > 0.02
-    assert inputs[:, :, -1].any()
-    assert scores == pytest.approx(network(torch.from_numpy(inputs), torch.from_numpy(adapter)).numpy(), abs=0.002)

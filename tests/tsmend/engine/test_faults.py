@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.engine import at, healthy, series, small_model
+from tests.support.streams import gusty_history
 from tests.support.tags import SOURCES, mended, profiled, split, tag, values_of
 from tsmend.engine.engine import Engine
 from tsmend.options import RepairOptions
@@ -174,3 +175,14 @@ def test_a_doubt_has_its_cause(fault, cause, detect):
     values, _ = healthy(700)
     values[570:590, 0] = fault(values[570:590, 0])
     assert causes_of(series(values), small_model(), detect=detect)[589, 0] == cause
+
+
+def test_a_jump_that_the_peers_share_is_real():
+    history = gusty_history(12)
+    model, rows = profiled(history.take(slice(12 * 2200))), np.arange(12 * 2200, len(history))
+    doubts = []
+    for sensors in (slice(None), slice(11, None)):
+        stream = history.take(rows)
+        stream.values.reshape(-1, 12, 3)[200:205, sensors, 0] += 4
+        doubts.append((200 * 12 + 11, 0) in run(stream, model=model).suspects)
+    assert doubts == [False, True]
