@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.engine import at, healthy, series, small_model
+from tests.support.engine import at, healthy, run, series, small_model
 from tests.support.streams import gusty_history
 from tests.support.tags import SOURCES, mended, profiled, split, tag, values_of
 from tsmend.engine.engine import Engine

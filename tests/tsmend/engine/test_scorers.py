@@ -32,7 +32,7 @@ def twin(network, features, adapter):
 
 
 def test_the_causal_scorer():
-    network = CausalScorer(len(small_model().adapters), causal_width(2))
+    network = CausalScorer(small_model())
     output = scanned(network, keep_scored=True).output
     seen = output.scored[: output.counts["scored"]]
     assert len(set(seen["adapter"])) == 3
