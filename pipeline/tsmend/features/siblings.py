@@ -7,6 +7,7 @@ import math
 
 from tsmend.features.study import bent, correlation_of, unbent
 from tsmend.features.table import (
+    Context,
     Evidence,
     OutlookCandidate,
     SiblingCandidate,
@@ -18,7 +19,8 @@ from tsmend.kernels import Floats, Record, clip, kernel, record
 from tsmend.windows.dynamics import MAX_SIBLINGS, OTHER_SQUARE, OWN_SQUARE
 from tsmend.windows.rings import Store
 
-_RIDGE = 0.004
+_LEAST_NEW, _MOST_EXPLAINED = 0.03, 0.9  # of a further sibling's variance, and of what is left of the series'
+_REACH = 2.5  # times the largest of the siblings' changes
 
 REGRESSION = record(
     present=("i8", MAX_SIBLINGS),  # their places among the siblings
@@ -47,14 +49,16 @@ def _solve(store: Store, series: Record, count: int, late: float, out: Record) -
     """Sets the weights of the present siblings, and returns the share of the series' changes that they explain."""
     system, fits, explained = out.system, out.fits, 0.0
     for i in range(count):
-        system[i, i], system[i, count] = 1.0 + _RIDGE, fits[i]
+        system[i, i], system[i, count] = 1.0, fits[i]
         for j in range(i):
             alike = fits[i] * fits[j] / max(abs(fits[i]), abs(fits[j]), 1e-9)
             one = store.series[series.siblings[out.present[j]]]
             system[j, i] = _between(one, series.siblings[out.present[i]], late, alike)
     for k in range(count):
         # The correlations are of different stretches, so they may contradict each other. No step explains too much.
-        system[k, k] = max(system[k, k], _RIDGE, system[k, count] ** 2 / (1.0 - explained + 1e-9))
+        if k:
+            needed = system[k, count] ** 2 / (_MOST_EXPLAINED * (1.0 - explained) + 1e-9)
+            system[k, k] = max(system[k, k] + 0.3 * _LEAST_NEW, -10.0 * system[k, k], _LEAST_NEW, needed)
         explained += system[k, count] ** 2 / system[k, k]
         for i in range(k + 1, count):
             factor = system[k, i] / system[k, k]
@@ -89,17 +93,21 @@ def describe_siblings(
     explained = _solve(store, series, count, late, scratch)
     own, base = series.profile, anchor.base[0]
     moved = from_mean = daily = 0.0
+    reach = row[Context.STEP]
     for i in range(count):
         m = scratch.present[i]
         sums, its = series.dynamics.siblings[m], row[layout.context + candidate_width(m) :]
         other, start = store.series[anchor.rows[m + 1]].profile, anchor.base[m + 1]
         soon, later = _ratio(sums[0]), _ratio(sums[1])
-        weight = scratch.weights[i] * (soon + late * (later - soon))
+        ratio = soon + late * (later - soon)
+        weight = scratch.weights[i] * ratio
         size = own.scale.unit * anchor.spread[m + 1] / anchor.spread[0]  # of 1 in the sibling's candidates
         now, off_daily = start + size * its[SiblingCandidate.CHANGE], size * its[SiblingCandidate.OFF_DAILY_CHANGE]
-        moved += weight * bent(other, now, start)
+        its_move = bent(other, now, start)
+        moved, reach = moved + weight * its_move, max(reach, _REACH * abs(ratio * its_move))
         from_mean += weight * bent(other, now, start + anchor.recent_mean[m + 1])
         daily += weight * bent(other, now - off_daily, start) if off_daily else 0.0
+    moved, from_mean, daily = clip(moved, -reach, reach), clip(from_mean, -reach, reach), clip(daily, -reach, reach)
     evidence[Evidence.SIBLINGS_EXPLAIN] = 2.0 * explained / (1.01 - explained)
     candidates[OutlookCandidate.BY_SIBLINGS] = unbent(own, moved, base)
     from_mean = unbent(own, from_mean, base + anchor.recent_mean[0]) + anchor.recent_mean[0] / own.scale.unit

@@ -59,11 +59,12 @@ def study(schema: Schema, store: Store, series: Record, scratch: Record) -> None
 def bent(profile: Record, value: float, origin: float) -> float:
     """A change on the scale on which siblings are compared.
 
-    Where ratios mean something, that is the fourth root. Like a logarithm, it turns products into sums.
+    Where ratios mean something, that is the fourth root, which like a logarithm turns products into sums. Near the
+    series' centre, both scales are in its unit.
     """
     per_unit = 1.0 / profile.scale.unit
     if can_grow(profile):
-        return _root(value * per_unit) - _root(origin * per_unit)
+        return (_root(value * per_unit) - _root(origin * per_unit)) * _steepness(profile)
     return clip(change(profile.kind, value, origin) * per_unit, -JUNK, JUNK)
 
 
@@ -73,25 +74,32 @@ def _root(units: float) -> float:
 
 
 @kernel
+def _steepness(profile: Record) -> float:
+    return 4.0 * _root(profile.scale.centre / profile.scale.unit) ** 3
+
+
+@kernel
 def unbent(profile: Record, moved: float, origin: float) -> float:
     """From that scale to a change in units."""
     if not can_grow(profile):
         return moved
     start = _root(origin / profile.scale.unit)
-    end = clip(start + moved, 0.0, 2.0 * start)
+    end = clip(start + moved / _steepness(profile), 0.0, 3.0 * start)
     return (end * end + start * start) * (end + start) * (end - start)
 
 
 @kernel
 def _unroll(series: Record, newest: int, first: int, bend: bool, out: Floats) -> None:
+    """As `bent` does it, or in plain units."""
     profile, per_unit = series.profile, 1.0 / series.profile.scale.unit
+    rooted, origin, steepness = bend and can_grow(profile), _root(series.anchor * per_unit), _steepness(profile)
     for i in range(first, RING):
         slot = newest - RING + 1 + i
         value = series.values[slot % RING]
         if not is_trusted(series, slot):
             out[i] = math.nan
-        elif bend:
-            out[i] = bent(profile, value, series.anchor)
+        elif rooted:
+            out[i] = clip((_root(value * per_unit) - origin) * steepness, -JUNK, JUNK)
         else:
             out[i] = clip(change(profile.kind, value, series.anchor) * per_unit, -JUNK, JUNK)
 

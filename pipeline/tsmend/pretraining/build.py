@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -27,11 +27,13 @@ from tsmend.training.learner import Learner
 from tsmend.training.recipes import RECIPES
 from tsmend.training.samples import Samples, joined
 
-_STEPS, _BATCH, _RATE, _DECAY = 8000, 6144, 5e-3, 0.1
-_EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 320, 400, 256
-_ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 400, 2000, 5e-3
-_SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 500, 8000, 96, 8e-3
-_THRESHOLD_WORLDS, _WORLD_POINTS = 300, 4000
+_STEPS, _BATCH, _RATE, _DECAY = 8000, 6144, 4e-3, 0.1
+_WINDOW = 5  # draws
+_EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 320, 300, 200
+_ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 300, 2000, 5e-3
+_SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 500, 12_000, 96, 1.2e-2
+_SEQUENCE_PASSES = 3
+_THRESHOLD_WORLDS, _WORLD_POINTS = 200, 4000
 _MOST_WORLDS = 0.8  # that must have no more marks than a trained model's history
 _REACH = 2400.0  # slots
 _LINEAR, _CAUSAL, _TWO_SIDED, _VALIDATION, _EPOCH, _THRESHOLDS = range(6)
@@ -133,7 +135,7 @@ def _fit_two_sided(build: Build, model: Model, workshop: Workshop) -> None:
     scorer, rng = two_sided.TwoSidedScorer(model).to(build.device), np.random.default_rng([build.seed, _TWO_SIDED])
     draw = Ahead(partial(workshop.order, Task(_sequences, joined), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED))
     steps, batch = build.scaled(_SEQUENCE_STEPS), build.scaled(_SEQUENCE_BATCH)
-    two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng)
+    two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng, passes=_SEQUENCE_PASSES)
     outcomes = partial(
         workshop.draw, Task(_outcomes, _chained), build.scaled(_THRESHOLD_WORLDS), _THRESHOLDS, _TWO_SIDED
     )
@@ -142,13 +144,18 @@ def _fit_two_sided(build: Build, model: Model, workshop: Workshop) -> None:
 
 def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:
     steps, batch = build.scaled(_STEPS), build.scaled(_BATCH)
-    recipe = replace(RECIPES["default"], steps=steps, batch=batch, learning_rate=_RATE, decay=_DECAY)
+    recipe = replace(RECIPES["default"], steps=steps, batch=batch, passes=1, learning_rate=_RATE, decay=_DECAY)
     plain, worlds = partial(repair_samples, varied=False), build.scaled(_VALIDATION_WORLDS)
     held_out = workshop.draw(Task(plain, Samples.joined, peers=True), worlds, _VALIDATION)
     mixed = np.zeros(len(model.adapters), np.bool_)
     learner = Learner(model.networks, recipe, True, build.device, held_out, mixed)
     moved = partial(Samples.to, device=build.device)
-    draw = Ahead(partial(workshop.order, _REPAIRS, build.scaled(_EPOCH_WORLDS), _EPOCH, each=moved))
+    fresh = Ahead(partial(workshop.order, _REPAIRS, build.scaled(_EPOCH_WORLDS, 0.3), _EPOCH, each=moved))
+    remembered = lru_cache(_WINDOW)(fresh)
+
+    def draw(epoch: int) -> Samples:
+        """The networks soon learn a few hundred worlds by heart, so each epoch mixes several draws."""
+        return Samples.joined([remembered(number) for number in range(epoch, epoch + _WINDOW)])
 
     def report(step: int, steps: int, error: float) -> None:
         build.say(f"step {step:,} of {steps:,}, best validation error {error:.4f}")

@@ -30,7 +30,7 @@ from tsmend.training.scenes import Scene, Stage
 from tsmend.windows.dynamics import MAX_SIBLINGS
 from tsmend.windows.rings import REACH
 
-_WITH_HISTORY, _MOST_SENSORS = 0.12, 4
+_WITH_HISTORY, _MOST_SENSORS = 0.08, 4
 _RING_PERIOD = 300 * SECOND  # a long ring has room for a week at this step
 _ROWS, _LONG_ROWS, _WITH_LONG = 1024, 2560, 0.3
 _POINTS = 7000  # that are scanned of a site with a history

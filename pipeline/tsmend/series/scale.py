@@ -22,6 +22,7 @@ LEAST_CODE = 999.0
 _MEMORY, _LONGEST_MEMORY = 1024, 2**18  # points; between them, two days
 _LEEWAY = 3.0  # times, by which the stream may differ from a history's scale
 _YOUNG = 256  # points, within which a borrowed scale is on trial
+_UNSHOWN, _UNSHOWN_PEAKS, _OFTEN_STILL = 1.0, 8.0, 0.3  # a stream has shown less of its range than a history has
 _REFRESH = 16  # points
 _FOLLOW = _REFRESH / 4096  # the share of the way that the range's limits move at each refresh
 _PLAUSIBLE = 8.0  # recent standard deviations, out to which the range widens
@@ -137,7 +138,10 @@ def _refresh(profile: Record, time: int) -> None:
         scale.far_low += _FOLLOW * min(seen.mean - _PLAUSIBLE * spread - scale.far_low, 0.0)
         scale.far_high += _FOLLOW * max(seen.mean + _PLAUSIBLE * spread - scale.far_high, 0.0)
     elif scale.source == OWN and settled and has_level(profile.kind) and scale.most > scale.least:
-        scale.far_low, scale.far_high = plausible_range(scale.least, scale.most, seen.mean)
+        low, high = plausible_range(scale.least, scale.most, seen.mean)
+        resting = seen.still > _OFTEN_STILL  # as sunshine and rain are, whose first days say little of their peaks
+        more = (_UNSHOWN_PEAKS if resting else _UNSHOWN) * (scale.most - scale.least)
+        scale.far_low, scale.far_high = low - _UNSHOWN * (scale.most - scale.least), high + more
 
 
 @kernel

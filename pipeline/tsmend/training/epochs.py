@@ -22,7 +22,6 @@ from tsmend.training.samples import Samples
 
 OnProgress = Callable[[int, int, float], None]
 
-_PASSES = 4
 _VALIDATE_EVERY, _MOST_VALIDATIONS = 500, 8  # steps, and times
 
 
@@ -127,7 +126,7 @@ class Epochs:
         torch.manual_seed(int(rng.integers(2**62)))
         samples = self.draw(progress.epoch)
         losses = defaultdict(list)
-        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(_PASSES)):
+        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(recipe.passes)):
             for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
                 if not math.isfinite(loss):
                     return False

@@ -13,6 +13,7 @@ class Recipe:
     from_base: bool  # the networks start from the base model's, whose sizes they must have
     steps: int
     batch: int  # points in a step
+    passes: int = 4  # over each epoch's samples
     learning_rate: float
     soap: bool  # or else AdamW
     anneal: bool

@@ -20,6 +20,7 @@ from tsmend.repairs import Method, Reason
 from tsmend.schema import SEQUENCE_STATE, SEQUENCE_WIDTH
 from tsmend.training.blocks import Block, Part
 from tsmend.training.detector import DETECTED_KINDS, Cases, ScoreHead, as_cases, miss_cost, put, some_disguised
+from tsmend.training.optimizer import Soap
 from tsmend.training.samples import scan_blocks, training_scanner
 from tsmend.windows.rings import REACH, RECENT, RING
 
@@ -29,7 +30,7 @@ ALTERED = 0.0005
 It is low because a stream meets real events that its history did not show.
 """
 
-_PASSES, _LEAD_IN = 2, 384  # the second in rows
+_LEAD_IN = 384  # rows
 _THRESHOLDS = (2.0, 3.0, 4.0)  # log odds
 _HALVES = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)  # see detect/scorers.py
 _WAYS = ("l0", "l0_reverse")
@@ -121,11 +122,12 @@ def fit_two_sided(
     rate: float,
     rng: np.random.Generator,
     time_used: Callable[[], float] = lambda: 0.0,
+    passes: int = 2,
 ) -> None:
-    optimizer, step = torch.optim.AdamW(scorer.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True), 0
+    optimizer, step = Soap(scorer.parameters(), 0.05), 0
     for drawn in takewhile(bool, map(draw, count())):
         cases = cast(Cases, drawn).beside(scorer)
-        order = np.concatenate([rng.permutation(len(cases.adapter)) for _ in range(_PASSES)])
+        order = np.concatenate([rng.permutation(len(cases.adapter)) for _ in range(passes)])
         for chosen in torch.from_numpy(order).to(cases.adapter.device).split(batch):
             if (done := max(step / steps, time_used())) >= 1:
                 return
