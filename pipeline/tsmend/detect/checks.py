@@ -4,6 +4,7 @@ import math
 
 from tsmend.detect.table import FROZEN, PINNED, verdict_at
 from tsmend.kernels import NEVER, Record, hot, kernel
+from tsmend.series.habits import is_least_move
 from tsmend.series.kinds import change, only_rises
 from tsmend.series.limits import rests_on
 from tsmend.series.profile import BORROWED, OWN, TRAINED
@@ -37,7 +38,7 @@ def stands_out(series: Record, value: float, untrained: bool) -> bool:
         return True
     if scale.repeats <= series.repeats < RECENT - 2 and not _is_at_rest(profile, value):
         return _moved_before(series, value)
-    if abs(jump) < 1.5 * profile.precision.quantum:  # the least move that the sensor can show
+    if is_least_move(profile.precision, jump):
         return False
     pace = _pace_at_anchor(series) if scale.momentum else _pace(series, series.anchor_slot)
     size = abs(jump - scale.momentum * pace * age) / ((_BASE_GATE if untrained else scale.gate) * math.sqrt(age))

@@ -10,7 +10,8 @@ from tsmend.windows.rings import RING, SUSPECT, TRUSTED, UNSURE, state_at
 MOST_SURGES = 16
 FEWEST_SURGES = 3
 _SURGE = 3.0  # units
-_RETURN, _FADE, _NOISE = 1 / 3, 0.35, 3.0  # of the jump away, of the jump back, and in usual steps
+_RETURN, _LEAST = 1 / 3, 1.5  # a jump back has at least this share of the jump away, and so many usual steps
+_FADE, _NOISE = 0.35, 6.0  # a slope goes on with this share of the jump back, and so many usual steps
 _MOSTLY_AT_REST = 0.45  # units between a series' floor and its mean
 
 
@@ -22,7 +23,7 @@ def came_back(series: Record, start: int, end: int) -> int:
         if slot < end and series.states[slot % RING] != SUSPECT:
             continue
         move = change(series.profile.kind, series.values[slot % RING], previous)
-        if first == first and _is_return(series, start, slot, move, away, slot == end):
+        if first == first and _is_return(series, slot, move, away, slot == end):
             found, away = slot, first
         elif abs(move) > abs(away):
             away = move
@@ -31,15 +32,11 @@ def came_back(series: Record, start: int, end: int) -> int:
 
 
 @kernel
-def _is_return(series: Record, start: int, slot: int, move: float, away: float, last: bool) -> bool:
+def _is_return(series: Record, slot: int, move: float, away: float, last: bool) -> bool:
     """Whether a move undoes the jump `away`, all at once. A drift or a stuck value has no such jump, and just ends."""
-    noise = _NOISE * series.profile.scale.step
-    left = change(series.profile.kind, series.values[slot % RING], series.values[start % RING])
-    halfway = left * move < 0.0 and abs(left) > max(0.5 * abs(move), noise * (slot - start))
-    if halfway or abs(move) < max(_RETURN * abs(away), 0.5 * noise):
-        return False
     undoes = move * away <= 0.0 or (last and abs(move) > 2.0 * abs(away))
-    return bool(undoes and not (_goes_on(series, slot - 1, move) or _goes_on(series, slot + 1, move)))
+    large = abs(move) >= max(_RETURN * abs(away), _LEAST * series.profile.scale.step)
+    return bool(undoes and large and not (_goes_on(series, slot - 1, move) or _goes_on(series, slot + 1, move)))
 
 
 @kernel
@@ -81,6 +78,7 @@ def note_surge(series: Record, start: int, end: int, real: bool) -> None:
     """A large excursion that faded speaks for the next one that goes its way, and one that jumped back against it."""
     scale, base = series.profile.scale, series.values[start % RING]
     size = peak_of(series, start, end) - base
-    large = abs(size) > max(_SURGE * scale.unit, 1.25 * abs(series.values[end % RING] - base))
-    if large and has_level(series.profile.kind):
-        scale.surges[int(size > 0.0)] = min(max(scale.surges[int(size > 0.0)] + 2 * real - 1, 0), MOST_SURGES)
+    left = (series.values[end % RING] - base) / size
+    if abs(size) > _SURGE * scale.unit and left < 0.8 and has_level(series.profile.kind):
+        faded = real or left > _FADE
+        scale.surges[int(size > 0.0)] = min(max(scale.surges[int(size > 0.0)] + 2 * faded - 1, 0), MOST_SURGES)

@@ -173,10 +173,9 @@ def _revise(scan: Scan, series: Record, before: NDArray[np.uint8]) -> None:
 @kernel
 def _is_fault(series: Record, anchor: int, end: int) -> bool:
     """A level that was there from the start is no fault, whatever follows it, and nor is an event that is usual."""
-    peak, base, others = peak_of(series, anchor, end), series.values[anchor % RING], 0
+    peak, base, others, doubted = peak_of(series, anchor, end), series.values[anchor % RING], 0, False
     for slot in range(anchor - RECENT + 1, anchor + 1):
         others += is_trusted(series, slot) and series.values[slot % RING] != peak
-    doubted = False
     for slot in range(anchor + 1, end):
         doubted |= series.states[slot % RING] == SUSPECT
     if not doubted:  # its ends have changed

@@ -30,7 +30,7 @@ from tsmend.features.detector import causal_features
 from tsmend.features.live import describe
 from tsmend.kernels import NEVER, Record, hot, kernel
 from tsmend.peers.guess import are_good
-from tsmend.peers.table import warp
+from tsmend.peers.table import Peers, warp
 from tsmend.series.counters import expects_reset
 from tsmend.series.kinds import change, is_held, only_rises
 from tsmend.series.profile import OFF, PERIODIC
@@ -144,9 +144,10 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
 @kernel
 def _is_shared(scan: Scan, series: Record, value: float) -> bool:
     """A jump is real if good peers have made it too."""
-    guess = scan.scratch.rows.outlook.guess
-    if not are_good(scan.peers, series, series.time, guess):
+    held, guess = scan.peers, scan.scratch.rows.outlook.guess
+    peers = Peers(held.table, held.precisions, held.addresses, held.store, held.own_sensor, True)
+    if not are_good(peers, series, series.time, guess):
         return False
-    own = scan.peers.table[series.profile.peering]
+    own = peers.table[series.profile.peering]
     miss = max(abs(warp(own, value) - guess.value), guess.deviation)
     return bool(abs(warp(own, series.anchor) - guess.value) > _SHARED * miss)

@@ -22,7 +22,7 @@ _DAYS_SPAN = 4 * DAY
 def _miss(peers: Peers, store: Store, series: Record, time: int, guess: Record) -> float:
     """The series less its peers' guess at a past time, or NaN."""
     own, period = peers.table[series.profile.peering], series.profile.rhythm.period
-    value = trusted_at(store, series, time, period)
+    value = trusted_at(store, series, time, period, False)
     known = value == value and guess_level(peers, own, time, period, guess)
     return float(warp(own, value) - guess.value) if known else math.nan
 

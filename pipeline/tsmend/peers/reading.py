@@ -1,6 +1,7 @@
 """Reads peers' rings, in whichever partition's store they lie.
 
-Only trusted values are read. So a flagged or suspect peer is absent, and no repair rests on another.
+Only trusted values are read. So a flagged or suspect peer is absent, and no repair rests on another. The
+detector alone reads suspects too, to see whether they share a jump.
 
 engine/directory.py keeps the addresses true, and the stores alive while a scan runs.
 """
@@ -57,8 +58,9 @@ def read_taps(peers: Peers, own: Record, time: int, period: int, taps: Floats) -
         peer, total, count = store.series[address.row], 0.0, 0
         if not peer.slot or peer.profile.peering != number or peer.profile.scale.source != TRAINED:
             continue
+        suspects = peers.suspects and peering.sensor != own.sensor  # a sensor's channels often fail together
         for lag in range(LAGS):
-            value = trusted_at(store, peer, time - lag * period, abs(period))
+            value = trusted_at(store, peer, time - lag * period, abs(period), suspects)
             if value != value or is_out_of_range(peer.profile.scale, value):
                 continue
             known += 1

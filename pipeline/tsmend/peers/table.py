@@ -39,6 +39,7 @@ class Peers(NamedTuple):
     addresses: Records  # for each row of the table
     store: Store  # the scan's own
     own_sensor: bool  # those on other sensors are absent
+    suspects: bool = False  # their suspect values are read too
 
 
 @shared

@@ -145,6 +145,12 @@ def _note_move(precision: Record, size: float) -> None:
 
 
 @kernel
+def is_least_move(precision: Record, move: float) -> bool:
+    """Whether a move is no more than one step of the series' grid, as far as a few moves have shown that."""
+    return bool(precision.moves >= 4 and abs(move) < 1.5 * precision.quantum)
+
+
+@kernel
 def grid_of(precision: Record) -> float:
     """The step between the values that the series can send, or 0 if its decimals say all that is known."""
     coarse = precision.moves >= _FEW and precision.quantum * _POWERS[min(precision.decimals, 15)] >= 1.5

@@ -7,6 +7,7 @@ have been faults. A stretch on a level where the series rests, such as a night's
 import math
 
 from tsmend.kernels import Record, hot, kernel, shared
+from tsmend.series.habits import is_least_move
 from tsmend.series.limits import band_of, rests_on
 
 FEWEST_REPEATS = 11
@@ -76,5 +77,6 @@ def _rests(profile: Record, value: float) -> bool:
             return True
     if value == 100.0 or (value == stretch.stop and stretch.stops >= _STOPS):
         return True
-    slid = not abs(value - stretch.before) > max(_SMOOTH * profile.scale.step, 2.0 * profile.precision.quantum)
+    move = value - stretch.before
+    slid = not abs(move) > _SMOOTH * profile.scale.step or is_least_move(profile.precision, move)
     return bool(slid and (value == 0.0 or (stretch.moves >= _MATURE and not low.edge < value < high.edge)))

@@ -85,12 +85,12 @@ def _flats(values: Array) -> Mask:
     """Long stretches, but not on a level that the series keeps coming back to, nor at an end that it slid to."""
     found, stretches = np.zeros(len(values), np.bool_), _runs(np.diff(values) == 0)
     repeats = stretches[:, 1] - stretches[:, 0]
-    moves = len(values) - int(repeats.sum())
-    usual = np.sort(repeats)[::-1][2 + moves // _MOVES_A_FLAT :].max(initial=0)
-    starts, ends = stretches[repeats >= most_repeats(usual, moves)].T
+    sizes = np.abs(np.diff(values))[np.diff(values) != 0]
+    usual = np.sort(repeats)[::-1][2 + len(sizes) // _MOVES_A_FLAT :].max(initial=0)
+    starts, ends = stretches[repeats >= most_repeats(usual, len(sizes))].T
     for level in np.unique(values[starts]):
         first, last = starts[values[starts] == level], ends[values[starts] == level]
-        jumps = np.abs(values[np.maximum(first - 1, 0)] - level) > _JUMP * np.abs(np.diff(values)).mean()
+        jumps = np.abs(values[np.maximum(first - 1, 0)] - level) > _JUMP * np.median(sizes)
         slid = level in (values.min(), values.max()) and not jumps.all()
         if not (slid or level == np.median(values) or np.sum(first[1:] - last[:-1] >= REACH) >= 2):
             found[np.concatenate(list(map(np.arange, first + 1, last + 1, strict=True)))] = True

@@ -5,7 +5,7 @@ import math
 from tsmend.kernels import Record, kernel
 from tsmend.series.profile import PERIODIC
 from tsmend.windows.long_ring import cell_of, place_of, recall
-from tsmend.windows.rings import RING, TRUSTED, Store
+from tsmend.windows.rings import RING, SUSPECT, TRUSTED, Store
 
 
 @kernel
@@ -14,7 +14,7 @@ def remembered_at(store: Store, series: Record, time: int) -> float:
 
 
 @kernel
-def trusted_at(store: Store, series: Record, time: int, reader_period: int) -> float:
+def trusted_at(store: Store, series: Record, time: int, reader_period: int, suspects: bool) -> float:
     """The value of the slot that covers a time, for a reader that has a period of its own. NaN if there is none."""
     period, slot = series.profile.rhythm.period, series.slot
     periodic = series.profile.rhythm.mode == PERIODIC
@@ -28,4 +28,5 @@ def trusted_at(store: Store, series: Record, time: int, reader_period: int) -> f
         return math.nan
     if slot <= series.slot - RING:
         return remembered_at(store, series, time)
-    return float(series.values[slot % RING]) if series.states[slot % RING] == TRUSTED else math.nan
+    state = series.states[slot % RING]
+    return float(series.values[slot % RING]) if state == TRUSTED or (suspects and state == SUSPECT) else math.nan

@@ -1,4 +1,3 @@
-import copy
 import subprocess
 import sys
 
@@ -60,10 +59,8 @@ def test_the_long_form_gives_the_values_of_the_wide(final, faulty, model):
 
 def test_a_file_gets_the_revisions_of_points_that_passed(healthy, model, monkeypatch):
     monkeypatch.setattr(history, "BATCH_ROWS", 50)
-    model = copy.deepcopy(model)
-    model.two_sided["head"]["threshold"] = 1  # it has had a short training
     slot = pl.int_range(pl.len()).over("sensor")
-    drift = pl.when(pl.col("sensor") == "s0", slot.is_between(500, 559)).then((slot - 499) / 15).otherwise(0)
+    drift = pl.when(pl.col("sensor") == "s0", slot.is_between(380, 439)).then((slot - 379) / 7.5).otherwise(0)
     dirty = healthy.with_columns(pl.col("a") + drift)
     update, out = tsmend.Repairer(model, detect="repair").update(dirty), tsmend.repair(dirty, model, detect="repair")
     late = out["a_repair"].is_not_null() & update.live["a_repair"].is_null()

@@ -8,7 +8,7 @@ from tsmend.engine.engine import Engine
 from tsmend.options import RepairOptions
 from tsmend.repairs import Reason
 
-DRIFT = range(500, 560)
+DRIFT = range(380, 440)
 
 
 def audited(readings):
@@ -34,12 +34,21 @@ def test_a_gentle_drift_is_revised_once_it_has_ended():
     assert not run(series(dirty)).revisions
 
 
+def test_a_drift_that_ends_just_before_the_stream_does_is_revised_by_the_last_audit():
+    engine = Engine(small_model(), RepairOptions(detect="repair", device="cpu"))
+    readings = series(drifting()[1][: DRIFT.stop + 8])
+    state = engine.new_state()
+    assert at(420) not in feed(engine, state, readings, [0, len(readings)]).final
+    last = engine.end(state)
+    assert at(420)[1] in last.time[last.value != last.raw]
+
+
 def test_a_reference_is_never_revised():
     _, dirty = drifting()
     truths = np.full(dirty.shape, np.nan)
-    truths[540, 0] = dirty[540, 0]
-    assert at(540) in audited(series(dirty)).revisions
-    assert at(540) not in audited(series(dirty, truths=truths)).revisions
+    truths[420, 0] = dirty[420, 0]
+    assert at(420) in audited(series(dirty)).revisions
+    assert at(420) not in audited(series(dirty, truths=truths)).revisions
 
 
 @pytest.mark.parametrize("slot", range(400, 424, 4))
