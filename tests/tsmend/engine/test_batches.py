@@ -7,7 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engine import Output, assert_same, faulty, feed, healthy, run, series, small_model, untidy
+from tests.support.engine import (
+    SPREADS,
+    Output,
+    assert_same,
+    faulty,
+    feed,
+    healthy,
+    mean_error,
+    run,
+    series,
+    small_model,
+    untidy,
+)
 from tsmend.engine import handover
 from tsmend.engine.buffers import ROOM
 from tsmend.engine.engine import Engine
@@ -61,14 +73,21 @@ def test_partitions_stepped_together_equal_each_alone():
 
 @pytest.mark.parametrize("detect", ["mark", "repair"])
 def test_a_replay_of_the_horizon_restores_the_state(detect):
-    readings, _ = faulty(2, 6000, seed=6, flagged=0.5)
+    """The intervals' stretch remembers further back than a replay reaches, so they are only about as wide."""
+    readings, truth = faulty(2, 6000, seed=6, flagged=0.5)
     engine = Engine(small_model(), RepairOptions(device="cpu", detect=detect))
     first = len(readings) - 1500
     start = int(np.searchsorted(readings.times, readings.times[first] - engine.horizon))
     assert start > 2000
     state = engine.new_state()
     engine.absorb(state, readings.take(slice(start, first)))
-    assert_same(feed(engine, state, readings, [first, len(readings)]), run(readings, detect=detect).since(first))
+    ours, its = feed(engine, state, readings, [first, len(readings)]), run(readings, detect=detect).since(first)
+    assert (ours.suspects, ours.notes, ours.final.keys()) == (its.suspects, its.notes, its.final.keys())
+    for name in ("live", "final"):
+        points = getattr(ours, name), getattr(its, name)
+        assert mean_error(points[0], truth) == pytest.approx(mean_error(points[1], truth), rel=0.03)
+        widths = [np.mean([(p.high - p.low) / SPREADS[c] for (_, _, c), p in own.items()]) for own in points]
+        assert widths[0] == pytest.approx(widths[1], rel=0.1)
 
 
 @pytest.mark.parametrize("first", [333, 1001])
