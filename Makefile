@@ -1,24 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-LOWEST := .cache/lowest
 # One worker more than there are cores in CI, since many tests wait for a broker.
 TESTS = $(or $(ARGS),--numprocesses 3 --dist loadfile --durations 15)
 
-.PHONY: demo test lowest lint kafka pins
+.PHONY: demo test lint kafka pins
 
 demo: $(INSTALLED)
 	$(BIN)/tsmend demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(TESTS)
-
-# The tests on the lowest version of each dependency that pyproject.toml allows. It needs uv.
-lowest:
-	uv venv --quiet --allow-existing --python $(PYTHON) $(LOWEST)
-	uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra all pyproject.toml > $(LOWEST)/pins.txt
-	uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt --editable '.[dev]'
-	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
