@@ -6,14 +6,13 @@ noise that they partly share. Filters work in the frequency domain, so a signal'
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsmend.readings import DAY, HOUR, WEEK
 
-type Array = NDArray[Any]
+type Array = NDArray[np.floating]
 
 
 def standard(x: Array) -> Array:
@@ -130,7 +129,7 @@ class Site:
     def _events(self, every: float) -> NDArray[np.bool_]:
         """About one in so many slots, and maybe mostly at some times of day."""
         urge = self.white() + (self.rng.uniform(0.3, 1) * self.daily() if self.chance(0.4) else 0)
-        return urge > np.quantile(urge, 1 - 1 / every)
+        return np.asarray(urge > np.quantile(urge, 1 - 1 / every))
 
     def _since(self, events: NDArray[np.bool_]) -> NDArray[np.int64]:
         """The slot of the latest event."""
@@ -139,7 +138,7 @@ class Site:
     def running(self) -> Array:
         """A machine that runs at 1 and stops at 0, by chance or by the clock."""
         urge = self.slow(self.between(15, 600)) + (self.between(1, 6) * self.daily() if self.chance(0.4) else 0)
-        return 1.0 * (urge > np.quantile(urge, self.rng.uniform(0.05, 0.7)))
+        return np.asarray(1.0 * (urge > np.quantile(urge, self.rng.uniform(0.05, 0.7))))
 
     def regimes(self) -> Array:
         """Levels that hold until the next change."""
@@ -148,7 +147,7 @@ class Site:
 
     def bursts(self) -> Array:
         """Showers, spills and jams: mostly nothing, then a quick rise and a slower fall."""
-        hits = self._events(self.between(20, 500)) * np.exp(self.rng.uniform(0.3, 1.2) * self.white())
+        hits = np.where(self._events(self.between(20, 500)), np.exp(self.rng.uniform(0.3, 1.2) * self.white()), 0.0)
         fall = self.between(1, 60)
         shaped = lagging(lagging(hits, fall), self.between(0.3, max(fall / 2, 0.5)))
         shaped = np.maximum(shaped, 0) * np.exp(self.between(0.02, 0.5) * self.wander(self.between(1, 10)))

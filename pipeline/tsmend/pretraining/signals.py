@@ -77,7 +77,7 @@ def _gate(site: Site) -> Callable[[], Array] | None:
                 return light ** site.between(0.15, 0.7) * clouds
             dull, hump = site.rng.uniform(0.05, 0.6), site.rng.uniform(0, 3) * site.chance(0.5)
             passed = dull + clouds * site.chance(0.75) + hump * clouds * (1 - clouds)
-            return light ** site.between(0.6, 1.3) * passed
+            return np.asarray(light ** site.between(0.6, 1.3) * passed)
 
         return sunshine
     if site.chance(0.12 if site.period > 60 * SECOND else 0.35):
@@ -124,7 +124,7 @@ def _shaped(site: Site, x: Array, skewed: bool = False) -> Array:
     """Skewed, saturating, mostly zero, or left as it is."""
     dice = site.rng.uniform(0, 0.3) if skewed else site.rng.uniform(0.15, 1)
     if dice < 0.25:
-        return np.exp(site.between(0.2, 1.1) * x.clip(-4, 4))
+        return np.asarray(np.exp(site.between(0.2, 1.1) * x.clip(-4, 4)))
     if dice < 0.33:
         return sigmoid(site.between(1, 4) * (x + site.rng.normal(0, 0.7)))
     if dice < 0.4:
@@ -144,9 +144,9 @@ def _derived(site: Site, others: list[Array], apart: float) -> Array:
         total = standard(site.rng.choice([-1, 1]) * one + site.rng.normal() * site.chance(0.5) * other) + own
         return _shaped(site, standard(lagging(total, site.between(0.5, 10)) if site.chance(0.25) else total))
     if site.chance(0.3):
-        return (one + site.between(0.2, 2) * other) * np.exp(own / 2)
+        return np.asarray((one + site.between(0.2, 2) * other) * np.exp(own / 2))
     power = site.rng.choice([-1, 0, 0, 1]) * site.between(0.3, 1)
-    return one ** site.between(0.6, 1.5) * (other + 0.3 * other.mean() + 1e-9) ** power * np.exp(own)
+    return np.asarray(one ** site.between(0.6, 1.5) * (other + 0.3 * other.mean() + 1e-9) ** power * np.exp(own))
 
 
 def _noisy(site: Site, value: Array, flutter: Array, size: float) -> Array:
@@ -158,10 +158,10 @@ def _noisy(site: Site, value: Array, flutter: Array, size: float) -> Array:
     if site.chance(0.3):
         noise = standard(lagging(noise, site.between(0.4, 3)))
     if value.min() < 0:
-        return value + size * noise
+        return np.asarray(value + size * noise)
     if site.chance(0.9 if value.min() < 1e-6 else 0.55):
         noise = noise * (value / (value.mean() + 1e-12)) ** site.rng.choice([0.5, 1])
-    return np.maximum(value + size * noise, 0) if site.chance(0.9) else value + size * noise
+    return np.asarray(np.maximum(value + size * noise, 0) if site.chance(0.9) else value + size * noise)
 
 
 def _reported(site: Site, value: Array) -> Array:
