@@ -16,10 +16,10 @@ _MOSTLY_AT_REST = 0.45  # units between a series' floor and its mean
 
 
 @kernel
-def came_back(series: Record, start: int, end: int) -> int:
-    """The slot in which the suspects between two trusted slots last jumped back, or `start` if they never did."""
-    previous, first, away, found = series.values[start % RING], math.nan, 0.0, start
-    for slot in range(start + 1, end + 1):
+def came_back(series: Record, start: int, end: int, base: float) -> int:
+    """The slot in which the suspects between two trusted slots last jumped back, or `start`, whose value is `base`."""
+    previous, first, away, found = base, math.nan, 0.0, start
+    for slot in range(max(start, series.slot - RING) + 1, end + 1):
         if slot < end and series.states[slot % RING] != SUSPECT:
             continue
         move = change(series.profile.kind, series.values[slot % RING], previous)

@@ -180,4 +180,6 @@ def _is_fault(series: Record, anchor: int, end: int) -> bool:
         doubted |= series.states[slot % RING] == SUSPECT
     if not doubted:  # its ends have changed
         return True
-    return others >= KNOWN and came_back(series, anchor, end) > anchor and not is_surge(series.profile, peak, base)
+    return (
+        others >= KNOWN and came_back(series, anchor, end, base) > anchor and not is_surge(series.profile, peak, base)
+    )

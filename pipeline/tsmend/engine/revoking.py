@@ -56,9 +56,8 @@ def revoke_all(scan: Scan, series: Record, column: int) -> None:
 def look_back(scan: Scan, series: Record) -> None:
     """At a run's end. The suspects after its last jump back were real, as were those that a counter rose through."""
     scale, start, end, counts = series.profile.scale, series.anchor_slot, series.slot, only_rises(series.profile.kind)
-    back, last = end, series.values[end % RING]
-    if end - start < RING and not counts:
-        back = came_back(series, start, end)
+    back, last = end if counts else came_back(series, start, end, series.anchor), series.values[end % RING]
+    if end - start < RING:
         note_surge(series, start, end, back == start)
     for slot in range(max(start, end - RING) + 1, end):
         if series.states[slot % RING] == SUSPECT:

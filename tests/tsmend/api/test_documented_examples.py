@@ -41,7 +41,7 @@ def test_the_repaired_file_is_as_shown():
     before, command, after = re.search(rf"```csv\n(.*?)```\n\n`tsmend (.*?)`.*?{BLOCK}", FILES, re.DOTALL).groups()
     Path("pump.csv").write_text(before)
     assert main(command.split()) == 0
-    assert [line.rsplit(",", 3)[0] for line in Path("repaired.csv").read_text().splitlines()] == after.splitlines()
+    assert [line.rsplit(",", 4)[0] for line in Path("repaired.csv").read_text().splitlines()] == after.splitlines()
 
 
 def test_the_python_page_runs():

@@ -70,7 +70,7 @@ def test_a_known_offset_changes_nothing_that_the_engine_finds(model, healthy):
     given = visits(healthy, [0]).with_columns(a_raw=pl.col("a") + 7)
     plain = own(tsmend.repair(drifted(healthy, faults), model, detect="repair"))
     out = own(tsmend.repair(drifted(healthy, faults + 7), model, detect="repair", references=given))
-    assert ("detected" in plain["a_repair"][300:360], plain["a_repair"][500]) == (True, None)
+    assert ("detected" in plain["a_repair"][300:360], plain["a_repair"][500]) == (True, "suspect")
     assert out["a"].equals(plain["a"])
     assert out["a_repair"].equals(plain["a_repair"].fill_null("drift"))
 

@@ -111,7 +111,7 @@ def test_verdicts_overrule_the_detector_and_the_rules(model, healthy):
         data[row, "a"] += 15 if row < 1900 else 500
     times, rules = data["time"].gather([1500, 1800, 1950]), {"a": tsmend.Rule(high=100)}
     events = events_of(data, model, rules=rules).filter(pl.col("start").is_in(times.implode()), channel="a")
-    assert events["cause"].to_list() == ["suspect", "suspect", "flagged"]
+    assert events["cause"].to_list() == ["spike", "spike", "flagged"]
     assert (events["size"] / pl.Series([15, 15, 500])).round(1).to_list() == [1, 1, 1]
     verdicts = events.with_columns(verdict=pl.Series(["accept", "reject", "reject"]))
     for detect in ("mark", "repair"):

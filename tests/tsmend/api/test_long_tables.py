@@ -113,4 +113,4 @@ def test_booleans_and_codes_in_the_columns_of_a_csv(model, tmp_path):
     lines = [f"{300 * slot},{'TRUE,004711' if slot < 31 else 'FALSE,004720'}" for slot in range(60)]
     (tmp_path / "in.csv").write_text("\n".join(["time,a,b", *lines[:29], "8700,,", *lines[31:]]))
     tsmend.repair(tmp_path / "in.csv", model, out=tmp_path / "out.csv")
-    assert [line.rsplit(",", 10)[0] for line in (tmp_path / "out.csv").read_text().splitlines()[1:]] == lines
+    assert [line.rsplit(",", 12)[0] for line in (tmp_path / "out.csv").read_text().splitlines()[1:]] == lines

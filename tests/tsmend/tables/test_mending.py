@@ -29,7 +29,7 @@ def mend(tmp_path):
 
 
 def without_bounds(text, separator=","):
-    return [line.rsplit(separator, 3)[0] for line in text.splitlines()]
+    return [line.rsplit(separator, 4)[0] for line in text.splitlines()]
 
 
 def test_healthy_cells_stay_as_typed_and_a_gap_row_looks_like_its_neighbours(mend):
