@@ -16,6 +16,7 @@ _FIRST_JUMP = 30.0  # usual steps
 _AGREEING = 3  # points in a row that make a level
 _EDGE = 0.15  # of the way
 _WRONGED = 32.0  # points, after which the scorer may doubt a stranger for two slots at most
+_YOUNG = 32  # points, before which the same holds
 _CREPT = 2048  # live points out of range, after which a level that came slowly is real
 
 
@@ -29,7 +30,8 @@ def stands_out(series: Record, value: float, untrained: bool) -> bool:
     profile, scale, age = series.profile, series.profile.scale, series.slot - series.anchor_slot
     if not series.known or age > REACH or not has_scale(profile) or is_out_of_range(scale, series.anchor):
         return False
-    if series.doubted and age > 2 and scale.wronged > _WRONGED and scale.source != TRAINED:
+    unproven = scale.wronged > _WRONGED or (scale.source == OWN and profile.seen.count < _YOUNG)
+    if series.doubted and age > 2 and unproven and scale.source != TRAINED:
         return False
     jump = change(profile.kind, value, series.anchor)
     if series.known < KNOWN:  # the anchor may be the bad one, so it condemns one point at most

@@ -35,13 +35,14 @@ _RESTORED = f"final.method = {Method.RESTORED.value}"
 _REVISED = ", ".join(
     f"CASE WHEN final.method IS NULL THEN live.{name} WHEN {_RESTORED} THEN {restored} ELSE final.{name} END AS {name}"
     for name, restored in (
-        dict.fromkeys(("value", "low", "high", "method"), "NULL")
-        | {"reason": f"{SUSPECT}::UTINYINT", "spelling": "live.spelling", "peers": "0"}
+        dict.fromkeys(("value", "low", "high", "method"), "NULL") | {"spelling": "live.spelling", "peers": "0"}
     ).items()
 )
+_GIVEN_BACK = f"{_RESTORED} OR final.reason = {Reason.DRIFT.value}"
+_REASON = f"CASE WHEN {_GIVEN_BACK} THEN {SUSPECT} ELSE coalesce(final.reason, live.reason) END"
 _CAUSE = f"coalesce(live.cause, CASE WHEN final.reason = {Reason.DETECTED.value} THEN {Cause.OFFSET.value} END)"
 _UPSERT = f"""
-    SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED}, {_CAUSE}::UTINYINT AS cause)
+    SELECT live.* EXCLUDE (raw) REPLACE ({_REVISED}, {_REASON}::UTINYINT AS reason, {_CAUSE}::UTINYINT AS cause)
     FROM live LEFT JOIN (
         SELECT * FROM revisions
         QUALIFY row_number() OVER (PARTITION BY sensor, time, channel ORDER BY earlier, turn DESC) = 1
