@@ -146,6 +146,16 @@ def is_new_regime(series: Record, value: float, anchored: bool, alone: bool) -> 
 
 
 @kernel
+def end_excursion(series: Record, value: float) -> None:
+    """A range from the stream is too narrow if the series has lived beyond it, and come back with no leap."""
+    scale, series.far = series.profile.scale, 0
+    before = series.profile.stretch.before
+    if scale.source == OWN and series.lively >= RECENT and abs(value - before) < scale.far_high - scale.far_low:
+        scale.least, scale.most = min(scale.least, before), max(scale.most, before)
+        scale.far_low, scale.far_high = -math.inf, math.inf
+
+
+@kernel
 def suspects_agree(series: Record, passed: int) -> bool:
     """Whether the newest slots have the state `passed`, and look like a real step: alive, and away together.
 

@@ -4,7 +4,7 @@ Every point passes a gate that costs a few comparisons. The few that stand out a
 scored by a small network. detect/table.py says what each verdict means, and how it can change.
 """
 
-from tsmend.detect.checks import failed_sibling, is_coded, is_edge, is_new_regime, stands_out
+from tsmend.detect.checks import end_excursion, failed_sibling, is_coded, is_edge, is_new_regime, stands_out
 from tsmend.detect.hindsight import is_surge
 from tsmend.detect.scorers import score_point
 from tsmend.detect.table import (
@@ -48,7 +48,8 @@ def judge(scan: Scan, series: Record, value: float) -> int:
     if is_out_of_range(profile.scale, value):
         verdict = _judge_far(scan, series, value)
         return verdict if watched else GOOD
-    series.far = 0
+    if series.far:
+        end_excursion(series, value)
     if not watched:
         return GOOD
     if not abs(value - series.anchor) <= profile.scale.unit and is_coded(series, value):

@@ -38,21 +38,27 @@ def note_stretch(profile: Record, value: float, time: int) -> None:
         stretch.repeats = min(stretch.repeats + 1, 2**30)
     else:
         if stretch.repeats > stretch.longest[2] and not stretch.resting:
-            _end_stretch(profile)
+            _end_stretch(profile, value)
         stretch.before, stretch.before_time, stretch.value, stretch.since = stretch.value, stretch.last, value, time
         stretch.repeats, stretch.moves = 0, min(stretch.moves + 1, 2**30)
     stretch.last = time
 
 
 @kernel
-def _end_stretch(profile: Record) -> None:
-    """A flat stretch counts as one that just reached the limit, so a series that often stands still is soon known."""
+def _end_stretch(profile: Record, value: float) -> None:
+    """A flat stretch that ends with a jump counts as one that just reached the limit."""
     stretch = profile.stretch
     if is_flat(stretch):
         _note_stop(profile)
-    length = min(stretch.repeats, most_repeats(stretch.longest[2], stretch.moves))
+    most = math.inf if _slides(profile, value - stretch.value) else most_repeats(stretch.longest[2], stretch.moves)
+    length = min(stretch.repeats, most)
     for i in range(3):
         stretch.longest[i], length = max(stretch.longest[i], length), min(stretch.longest[i], length)
+
+
+@kernel
+def _slides(profile: Record, move: float) -> bool:
+    return bool(not abs(move) > _SMOOTH * profile.scale.step or is_least_move(profile.precision, move))
 
 
 @kernel
@@ -77,6 +83,5 @@ def _rests(profile: Record, value: float) -> bool:
             return True
     if value == 100.0 or (value == stretch.stop and stretch.stops >= _STOPS):
         return True
-    move = value - stretch.before
-    slid = not abs(move) > _SMOOTH * profile.scale.step or is_least_move(profile.precision, move)
+    slid = _slides(profile, value - stretch.before)
     return bool(slid and (value == 0.0 or (stretch.moves >= _MATURE and not low.edge < value < high.edge)))

@@ -1,5 +1,7 @@
 """Faults as real sensors have them, and real events that look like them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -186,3 +188,13 @@ def test_a_jump_that_the_peers_share_is_real():
         stream.values.reshape(-1, 12, 3)[200:205, sensors, 0] += 4
         doubts.append((200 * 12 + 11, 0) in run(stream, model=model).suspects)
     assert doubts == [False, True]
+
+
+def test_a_new_series_whose_first_days_were_dull_is_not_marked_on_every_bright_one():
+    values = (river(4000, 0, 800, 0).clip(0) * np.where(np.arange(4000) < 1500, 0.02, 1)).round(1)
+    assert (
+        np.count_nonzero(
+            causes_of(replace(tag(values, 900), labels=["new"] * 4000), small_model())[2000:] == Cause.RANGE
+        )
+        == 0
+    )
