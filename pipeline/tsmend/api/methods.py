@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tsmend.api.models import PathLike, load, mapping_of, untrained
 from tsmend.api.scans import Scans
@@ -17,7 +17,9 @@ from tsmend.tables.parsing import Parser, TableChunk
 lazy from tsmend.api.classical import Classical, repair_classically
 lazy from tsmend.api.coverage import describe_unknown, series_in
 lazy from tsmend.engine.engine import Engine
-lazy from tsmend.model import Model
+
+if TYPE_CHECKING:  # a dataclass reads its annotations, which would load a lazy import
+    from tsmend.model import Model
 
 
 @dataclass(frozen=True)

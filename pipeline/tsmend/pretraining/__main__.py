@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m tsmend.pretraining", description=__doc__)
     parser.add_argument("--out", type=Path, default=PATH, help="by default, the file in the package")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--effort", type=float, default=1.0, help="the share of the full work to do")
+    parser.add_argument("--effort", type=float, default=0.25, help="1 is four times the default's work")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--commit", help="of the source, where that is no git checkout")
     given = parser.parse_args()
