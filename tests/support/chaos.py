@@ -9,7 +9,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import count, pairwise
+from itertools import count, groupby, pairwise
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -149,7 +150,8 @@ class Chaos:
             daemon.popen.send_signal(signal.SIGSTOP)
             inputs, outputs = read(self._kafka.address, self.pipeline.input), self.pipeline.outputs()
             commits = self.pipeline.commits()
-            waiting = [record for record in inputs if record.offset >= commits[record.partition].offset]
+            parts = groupby(inputs, attrgetter("partition"))
+            waiting = [record for number, own in parts for record in list(own)[max(commits[number].offset, 0) :]]
             caught = unaccounted(waiting, outputs) < unaccounted(waiting, dict.fromkeys(outputs, ()))
             daemon.stop(signal.SIGKILL) if caught else daemon.popen.send_signal(signal.SIGCONT)
             return caught

@@ -40,6 +40,7 @@ from tsmend.tables.opening.sources import Source
 from tsmend.training.epochs import OnProgress
 from tsmend.training.faults import KINDS
 from tsmend.training.history import arrange, trusted_values
+from tsmend.training.preparation import FEWEST_ROWS
 from tsmend.training.trainer import Report, fit
 
 RATES = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -181,6 +182,8 @@ def _split(readings: Readings) -> tuple[int, slice]:
         raise InputError("too little history to evaluate on: it cannot be split in time")
     if not np.isfinite(trusted_values(readings)[count:]).any():
         raise InputError("the last fifth of the history has no trusted values to score against")
+    if count < FEWEST_ROWS:
+        raise InputError(f"too little history to evaluate on: {FEWEST_ROWS} readings must come before its last fifth")
     return test_from, slice(count)
 
 

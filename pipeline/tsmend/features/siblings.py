@@ -38,11 +38,11 @@ def _correlation(series: Record, m: int, late: float) -> float:
 
 @kernel
 def _between(one: Record, row: int, late: float, otherwise: float) -> float:
-    """A series that is not among one's siblings is no closer to it than the last of them."""
+    """A series that is not among one's siblings is taken to be less close to it than the last of them."""
     for m in range(MAX_SIBLINGS):
         if one.siblings[m] == row:
             return _correlation(one, m, late)
-    most = abs(_correlation(one, MAX_SIBLINGS - 1, late)) if one.siblings[MAX_SIBLINGS - 1] >= 0 else 1.0
+    most = abs(_correlation(one, MAX_SIBLINGS - 1, late)) ** 2 if one.siblings[MAX_SIBLINGS - 1] >= 0 else 1.0
     return clip(otherwise, -most, most)
 
 

@@ -22,6 +22,7 @@ KEPT = "Tuning did not beat the base model's {} on the validation part, so that 
 _ROUNDS, _ROUND_POINTS, _ROUND_STEPS, _CAUSAL_RATE = 4, 120_000, 400, 4e-3
 _SEQUENCE_POINTS, _SEQUENCE_STEPS, _BATCH, _SEQUENCE_RATE = 500_000, 1400, 48, 7e-3
 _HEALTHY_POINTS, _TRIAL_POINTS = 320_000, 80_000
+_REPEATS = 8  # of a short validation part, each with other faults
 _STRANGERS = 1.5  # times the share of marks that a new sensor may get
 
 
@@ -88,7 +89,9 @@ class DetectorTuning:
     def _tune_two_sided(self, time_used: Callable[[], float]) -> None:
         rng, steps, model = self._rng, int(_SEQUENCE_STEPS * self._effort) + 1, self._model
         rows = self._training.rows_for(min(_SEQUENCE_POINTS, steps * _BATCH * REACH // 2))
-        trial_rows = min(rows, self._validation.rows_for(_TRIAL_POINTS))
+        trial_rows = min(
+            rows, self._validation.rows_for(self._effort * _TRIAL_POINTS), _REPEATS * len(self._validation)
+        )
 
         def draw(_: int) -> detector.Cases | None:
             return two_sided.draw_sequences(self._training, rows, rng)

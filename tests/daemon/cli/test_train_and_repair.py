@@ -49,7 +49,7 @@ def test_a_model_remembers_what_train_was_told(history, tmp_path, capsys):
     assert run("repair", history, "--model", model, "--out", out, "--detect", "off") == 0
     assert "points repaired: 2 (2 flagged)" in capsys.readouterr().out
     before, after = history.read_text().splitlines(), out.read_text().splitlines()
-    changed = [row for row, (old, new) in enumerate(zip(before, after, strict=True)) if new != f"{old};;;;;"]
+    changed = [row for row, (old, new) in enumerate(zip(before, after, strict=True)) if new != f"{old};;;;;;"]
     assert changed == [0, 1001, 1101]
     assert 10 < float(after[1101].split(";")[2].replace(",", ".")) < 30
 
@@ -90,7 +90,7 @@ def test_imr_through_the_command_matches_its_paper(tmp_path):
         ("train history.csv --out model --period soon", 78, "--period"),
         ("train history.csv --out model --sensor-field Probe --flag-field QC", 1, "--quality"),
         ("train history.csv --out model --sensor-field Probe --angle wind", 78, "'wind'"),
-        ("repair history.csv --out out.csv", 78, "--model or --method"),
+        ("repair history.csv --out out.csv", 78, "times repeat"),
         ("repair history.csv --out out.csv --model history.csv", 78, "history.csv"),
     ],
 )

@@ -107,7 +107,7 @@ def test_a_burst_of_extra_readings_does_not_make_the_usual_intervals_gaps():
 @pytest.mark.parametrize("day", [1, 15, -1])
 def test_monthly_data_is_filled_on_its_day_of_the_month(source, day):
     months = np.arange("2020-01", "2025-01", dtype="M8[M]")
-    dates = (months + (day < 0)).astype("M8[D]") + (day - 1 if day > 0 else -1)
+    dates = (months + np.timedelta64(int(day < 0), "M")).astype("M8[D]") + np.timedelta64(max(day, 0) - 1, "D")
     seconds = dates.astype("M8[s]").astype(np.int64) - START // SECOND
     lost = [49, 50, 51, 56]  # from February of a leap year
     assert seconds_of(mended(source, *split(without(tag(wave(60), seconds), lost), 36)).fills) == seconds[lost].tolist()
