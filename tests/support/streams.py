@@ -195,7 +195,8 @@ def compare(got, expected, from_log=lambda record: False, truth=None, report=lam
         pairs = list(zip(ours, theirs, strict=True))
         rebuilt = [pair for pair in pairs if from_log(pair[0])]
         verdict.different += sum(not _alike(*pair) for pair in pairs if not from_log(pair[0]))
-        verdict.different += sum(one != other and _outline(one) != _outline(other) for one, other in rebuilt)
+        outline = _revision_outline if topic == ".revised" else _outline
+        verdict.different += sum(one != other and outline(one) != outline(other) for one, other in rebuilt)
         our_error, their_error = (total_error((pair[side] for pair in rebuilt), truth) for side in (0, 1))
         verdict.inaccurate += not 0.97 * their_error * (not may_be_better) <= our_error <= 1.03 * their_error
         if their_error:
@@ -222,6 +223,11 @@ def _outline(record):
     return record._replace(
         value=body, headers=[one for one in record.headers if not one[0].startswith("tsmend-suspect")]
     )
+
+
+def _revision_outline(record):
+    """A revision has the timestamp of the reading that ended its run, which depends on what is suspect."""
+    return _outline(record)._replace(timestamp=None)
 
 
 def _error(record, truth):
