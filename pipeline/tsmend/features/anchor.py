@@ -16,7 +16,16 @@ from tsmend.series.kinds import change, only_rises
 from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import spread_of
 from tsmend.windows.dynamics import MAX_SIBLINGS
-from tsmend.windows.long_ring import cell_of, past_place, place_of, recall, recall_smooth, segment_cell, shared_place
+from tsmend.windows.long_ring import (
+    cell_of,
+    past_place,
+    place_before,
+    place_of,
+    recall,
+    recall_smooth,
+    segment_cell,
+    shared_place,
+)
 from tsmend.windows.lookup import remembered_at
 from tsmend.windows.rings import APART, RECENT, RING, Store, is_trusted, line_at, slot_offset
 from tsmend.windows.run_memory import RAW_TRACK
@@ -193,8 +202,7 @@ def _compare_segments(schema: Schema, store: Store, series: Record, out: Record)
             out.at_anchor[s, m] = recall_smooth(store, store.series[out.rows[m]], at, out.base[m])
         count = mean = square = 0.0
         for i in range(RECENT):
-            back = place - int((RECENT - 1 - i) * per_slot)
-            back += store.long.shape[1] if back < 0 else 0
+            back = place_before(store, place, int((RECENT - 1 - i) * per_slot))
             out.samples[0, i] = recall(store, series, back if place >= 0 else -1, out.base[0])
             apart = out.window[0, i] - out.samples[0, i]
             if apart == apart:

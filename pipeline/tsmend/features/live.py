@@ -24,7 +24,7 @@ from tsmend.series.calendar import local
 from tsmend.series.kinds import can_grow, change, has_level, only_rises, scaled_level
 from tsmend.series.profile import OWN
 from tsmend.series.scale import JUNK
-from tsmend.windows.long_ring import past_place, recall_smooth, segment_cell
+from tsmend.windows.long_ring import past_place, place_before, recall_smooth, segment_cell
 from tsmend.windows.rings import (
     RECENT,
     RING,
@@ -161,7 +161,7 @@ def _from_segments(
         days, trust, moved, square = days + 1.0, trust + lag, moved + lag * since, square + lag * since * since
         weights, alike, start = weights + weight, alike + weight * since, start + weight * anchor.at_anchor[s, 0]
         departed += weight * (now + anchor.departure[s] if anchor.departure[s] == anchor.departure[s] else since)
-        before = now - recall_smooth(store, series, place - 1 if place else store.long.shape[1] - 1, base)
+        before = now - recall_smooth(store, series, place_before(store, place, 1), base)
         step += lag * before if before == before else 0.0
         candidates[Candidate.LATEST_DAY], context[Context.HAS_LATEST] = since / unit, s == anchor.first_segment
         if layout.lags[s] % WEEK == 0:

@@ -18,7 +18,7 @@ from tsmend.windows.dynamics import (
     SIBLING_LAGS,
     STUDY,
 )
-from tsmend.windows.long_ring import past_place, segment_cell
+from tsmend.windows.long_ring import past_place, place_before, segment_cell
 from tsmend.windows.rings import APART, RING, Store, is_trusted, slot_offset
 
 _KEPT = 0.9  # of the sums, at each study
@@ -46,7 +46,7 @@ def study(schema: Schema, store: Store, series: Record, scratch: Record) -> None
     _unroll(series, series.slot, 0, False, scratch.own)
     _study_moves(dynamics, scratch.own, first)
     _study_days(schema, store, series, first, scratch)
-    if schema.layout.siblings:
+    if schema.layout.siblings and can_grow(series.profile):
         _unroll(series, series.slot, first - SIBLING_LAGS[1], True, scratch.own)
     if schema.layout.untrained:
         _choose_siblings(store, series, first, scratch)
@@ -139,18 +139,14 @@ def _study_days(schema: Schema, store: Store, series: Record, first: int, scratc
             y, back = scratch.own[i] - scratch.own[i - lag], (RING - 1 - i) * ring.period // ring.cell
             moved = days = 0.0
             for s in range(count if y == y else 0):
-                move = _wrapped(cells, scratch.places[s] - back) - _wrapped(cells, scratch.places[s] - back - span)
+                place = place_before(store, scratch.places[s], back)
+                move = cells[place] - cells[place_before(store, place, span)]
                 if move == move:
                     moved, days = moved + change(series.profile.kind, move, 0.0), days + 1.0
             if days:
                 x = clip(moved / (days * series.profile.scale.unit), -JUNK, JUNK)
                 both, own, other, pairs = both + x * y, own + y * y, other + x * x, pairs + 1.0
         _add(series.dynamics.days[k], both, own, other, pairs)
-
-
-@kernel
-def _wrapped(cells: Floats, place: int) -> float:
-    return float(cells[place + len(cells) if place < 0 else place])
 
 
 @kernel

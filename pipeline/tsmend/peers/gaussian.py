@@ -1,59 +1,80 @@
 """The conditional mean of a Gaussian's first variable, given those of the others that are present.
 
-With the precision matrix, only the absent variables have to be solved for, and they are usually few.
+With the precision matrix, only the absent variables have to be solved for, and they are usually few. The loops
+take four rows or columns at a time and use unsigned indices, since they are too short to pay for numba's checks.
 """
 
 import math
 
-from tsmend.kernels import Floats, Record, kernel, record
+import numpy as np
+
+from tsmend.kernels import Floats, Record, hot, kernel, record
 from tsmend.peers.table import LEVEL_TAPS, width_of
 from tsmend.windows.run_memory import MAX_PEERS
 
 _WIDTH = width_of(LEVEL_TAPS, MAX_PEERS)
 
 SOLVER = record(
-    vector=("f8", _WIDTH),  # NaN where absent
-    pull=("f8", _WIDTH),  # the precision times the vector
+    vector=("f4", _WIDTH),  # NaN where absent
+    pull=("f4", _WIDTH),  # the precision times the vector
     absent=("i8", _WIDTH),  # the first variable comes last
     count="i8",
-    system=("f8", (_WIDTH, _WIDTH + 1)),  # the absent variables' equations, made triangular
+    system=("f8", (_WIDTH, _WIDTH + 4)),  # the absent variables' equations, made triangular
+    inverses=("f8", _WIDTH),  # of its diagonal
     solution=("f8", _WIDTH),
+    starts=("u8", _WIDTH + 4),  # of the precision's rows that are being added to `pull`,
+    weights=("f4", _WIDTH + 4),  # and their weights
     mean="f8",
     variance="f8",
 )
 
 
-@kernel
-def _add_row(total: Floats, precision: Floats, width: int, row: int, weight: float) -> None:
-    values = precision[row * width : (row + 1) * width]
-    for j in range(width):
-        total[j] += weight * values[j]
+@hot
+def _add_rows(precision: Floats, width: int, count: int, solver: Record) -> None:
+    starts, weights = solver.starts, solver.weights
+    for k in range(count, count + 4):
+        starts[k], weights[k] = 0, 0.0
+    for k in range(0, count, 4):
+        a, b, c, d = starts[k], starts[k + 1], starts[k + 2], starts[k + 3]
+        of_a, of_b, of_c, of_d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for j in range(np.uint64(width)):
+            first = of_a * precision[a + j] + of_b * precision[b + j]
+            solver.pull[j] += first + (of_c * precision[c + j] + of_d * precision[d + j])
 
 
 @kernel
 def condition(precision: Floats, width: int, solver: Record) -> None:
     """Sets the mean and the variance, and leaves in `pull` how far each present variable is from its own guess."""
-    count = 0
-    for i in range(width):
-        solver.pull[i] = 0.0
+    count = present = 0
     for i in range(width - 1, -1, -1):
-        if i and solver.vector[i] == solver.vector[i]:
-            _add_row(solver.pull, precision, width, i, solver.vector[i])
-        else:
-            solver.absent[count], count = i, count + 1
-    solver.count, system = count, solver.system
-    for i in range(count):
-        for j in range(i, count):
-            system[i, j] = precision[solver.absent[i] * width + solver.absent[j]]
-        system[i, count] = -solver.pull[solver.absent[i]]
-    for k in range(count):
-        for i in range(k + 1, count):
-            factor, source, target = system[k, i] / system[k, k], system[k, i : count + 1], system[i, i : count + 1]
-            for j in range(len(source)):
-                target[j] -= factor * source[j]
-    solver.variance = 1.0 / system[count - 1, count - 1]
+        known = i > 0 and solver.vector[i] == solver.vector[i]
+        solver.pull[i], solver.absent[count] = 0.0, i
+        solver.starts[present], solver.weights[present] = i * width, solver.vector[i]
+        count, present = count + (not known), present + known
+    _add_rows(precision, width, present, solver)
+    solver.count = count
+    _eliminate(precision, width, solver)
     _substitute(precision, width, solver)
-    solver.mean = solver.solution[count - 1]
+    solver.mean, solver.variance = solver.solution[count - 1], solver.inverses[count - 1]
+
+
+@kernel
+def _eliminate(precision: Floats, width: int, solver: Record) -> None:
+    count, system, absent, factors = solver.count, solver.system, solver.absent, solver.solution
+    for i in range(count):
+        for j in range(np.uint64(i), np.uint64(count)):
+            system[i, j] = precision[np.uint64(absent[i] * width + absent[j])]
+        system[i, count] = -solver.pull[absent[i]]
+        for k in range(i):
+            factors[k] = system[k, i] * solver.inverses[k]
+        for column in range(i, count + 1, 4):
+            j, a, b, c, d = np.uint64(column), 0.0, 0.0, 0.0, 0.0
+            for k in range(i):
+                row, factor = system[k, j:], factors[k]
+                a, b, c, d = a + factor * row[0], b + factor * row[1], c + factor * row[2], d + factor * row[3]
+            for place, total in enumerate((a, b, c, d)):
+                system[i, column + place] -= total
+        solver.inverses[i] = 1.0 / system[i, i]
 
 
 @kernel
@@ -61,10 +82,11 @@ def _substitute(precision: Floats, width: int, solver: Record) -> None:
     count, system = solver.count, solver.system
     for k in range(count - 1, -1, -1):
         rest = system[k, count]
-        for j in range(k + 1, count):
+        for j in range(np.uint64(k + 1), np.uint64(count)):
             rest -= system[k, j] * solver.solution[j]
-        solver.solution[k] = rest / system[k, k]
-        _add_row(solver.pull, precision, width, solver.absent[k], solver.solution[k])
+        solver.solution[k] = solver.weights[k] = rest * solver.inverses[k]
+        solver.starts[k] = solver.absent[k] * width
+    _add_rows(precision, width, count, solver)
 
 
 @kernel

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.kernels import Floats, Records, entry, kernel, record
+from tsmend.kernels import Floats, Records, entry, hot, record
 from tsmend.peers.table import warp
 
 Times = NDArray[np.int64]
@@ -21,7 +21,7 @@ def warp_all(table: Records, number: int, values: NDArray[np.float64], out: Floa
         out[i] = warp(table[number], values[i])
 
 
-@kernel
+@hot
 def _last_until(times: Times, time: int, hint: int) -> int:
     """The last row at or before a time, or -1."""
     if 0 <= hint < len(times) - 1 and times[hint] <= time < times[hint + 1]:
@@ -40,8 +40,9 @@ def sample(columns: Records, times: Times, values: Floats, at: Times, lags: Time
         column = columns[c]
         own, every = times[column.first_row : column.first_row + column.length], column.period or period
         slack, rows_a_period = min(period, every) // 2, period / every
+        now = 0
         for i in range(len(at)):
-            now = _last_until(own, at[i] + slack, -1)
+            now = _last_until(own, at[i] + slack, now + (at[i] - at[max(i - 1, 0)]) // every)
             for k in range(len(lags)):
                 time = at[i] - lags[k] * period
                 row = _last_until(own, time + slack, now - int(lags[k] * rows_a_period))

@@ -7,7 +7,7 @@ variable is the series itself. Each peer then has a few *taps*: its value now, o
 
 from typing import Any, NamedTuple
 
-from tsmend.kernels import Floats, Record, Records, kernel, record, shared
+from tsmend.kernels import Floats, Record, Records, hot, kernel, record, shared
 from tsmend.windows.rings import Store
 from tsmend.windows.run_memory import MAX_PEERS
 
@@ -71,17 +71,15 @@ def matrices_of(precisions: Floats, start: int, count: int) -> Matrices:
     return Matrices(own[:2], own[2:3], own[3:levels], own[levels:changes], own[changes:])
 
 
-@kernel
+@hot
 def _bend(value: float, xs: Floats, ys: Floats, outer_slope: float) -> float:
-    if not value > xs[0]:
-        return float(ys[0] + (value - xs[0]) * outer_slope)
-    for k in range(1, KNOTS):
-        if value <= xs[k]:
-            return float(ys[k - 1] + (value - xs[k - 1]) * (ys[k] - ys[k - 1]) / (xs[k] - xs[k - 1]))
-    return float(ys[KNOTS - 1] + (value - xs[KNOTS - 1]) * outer_slope)
+    inner, k = min(max(value, xs[0]), xs[KNOTS - 1]), 0
+    for knot in range(1, KNOTS - 1):
+        k += inner > xs[knot]
+    return float(ys[k] + (inner - xs[k]) * (ys[k + 1] - ys[k]) / (xs[k + 1] - xs[k]) + (value - inner) * outer_slope)
 
 
-@kernel
+@hot
 def warp(peering: Record, value: float) -> float:
     return _bend(value, peering.knots, peering.warped, peering.outer_slope)
 

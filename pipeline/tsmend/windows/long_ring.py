@@ -101,6 +101,12 @@ def place_of(store: Store, series: Record, cell: int) -> int:
     return cell % length if series.long.newest - length + 1 < cell <= series.long.newest else -1
 
 
+@hot
+def place_before(store: Store, place: int, cells: int) -> int:
+    """So many cells before a place, round the ring."""
+    return place - cells + store.long.shape[1] * (place < cells)
+
+
 @kernel
 def shared_place(store: Store, sibling: Record, cell: int, place: int) -> int:
     """A place in a series' ring, if the ring of its sibling, which has the same cells, holds that cell too. Else -1."""
@@ -122,7 +128,7 @@ def recall_smooth(store: Store, series: Record, place: int, origin: float) -> fl
         return math.nan
     last = store.long.shape[1] - 1
     here = recall(store, series, place, origin)
-    before = recall(store, series, place - 1 if place else last, origin)
+    before = recall(store, series, place_before(store, place, 1), origin)
     after = recall(store, series, place + 1 if place < last else 0, origin)
     around = 0.5 * (before + after)
     if around != around:

@@ -2,7 +2,7 @@
 
 import math
 
-from tsmend.kernels import Record, kernel
+from tsmend.kernels import Record, hot, kernel
 from tsmend.series.profile import PERIODIC
 from tsmend.windows.long_ring import cell_of, place_of, recall
 from tsmend.windows.rings import RING, SUSPECT, TRUSTED, Store
@@ -13,7 +13,7 @@ def remembered_at(store: Store, series: Record, time: int) -> float:
     return recall(store, series, place_of(store, series, cell_of(series.long, time)), 0.0)
 
 
-@kernel
+@hot
 def trusted_at(store: Store, series: Record, time: int, reader_period: int, suspects: bool) -> float:
     """The value of the slot that covers a time, for a reader that has a period of its own. NaN if there is none."""
     period, slot = series.profile.rhythm.period, series.slot
