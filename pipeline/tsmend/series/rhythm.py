@@ -173,11 +173,10 @@ def _review(rhythm: Record) -> None:
         rhythm.period = _measure(rhythm, float(rhythm.period) if same else common, rhythm.held)
         rhythm.mode, rhythm.sure = PERIODIC, True
     elif rhythm.mode == PERIODIC:
-        on_grid = (
-            max(near, _count_multiples(rhythm, float(rhythm.period))) >= 0.6 * rhythm.held or rhythm.held < _FEWEST
-        )
-        rhythm.sure = rhythm.period == rhythm.trained and 10 * near >= rhythm.held and on_grid
-        if rhythm.held == INTERVALS and near < (1 if rhythm.period == rhythm.trained else 4):
+        fitting = max(near, _count_multiples(rhythm, float(rhythm.period)))
+        on_grid, trained = fitting >= 0.6 * rhythm.held or rhythm.held < _FEWEST, rhythm.period == rhythm.trained
+        rhythm.sure = trained and 10 * near >= rhythm.held and on_grid
+        if rhythm.held == INTERVALS and (not near if trained else near < 4 or 2 * fitting < INTERVALS):
             rhythm.mode = UNKNOWN
     else:
         silent_when_still = rhythm.held == INTERVALS and not rhythm.repeats

@@ -58,6 +58,15 @@ def test_a_setpoint_that_reports_on_change_is_never_filled(source, scan):
     assert (output.fills, output.notes) == ({}, {})
 
 
+@pytest.mark.parametrize("spread", [(50, 400), (230, 390)])
+def test_a_setpoint_whose_changes_look_regular_by_chance_is_still_repaired_to_its_own_values(spread):
+    rng = np.random.default_rng(0)
+    levels = np.array([60, 65, 70, 80])[np.cumsum(rng.integers(1, 4, 200)) % 4]
+    readings = tag(levels, np.cumsum(np.r_[[360, 380, 350, 340, 370, 365, 355], rng.integers(*spread, 193)]))
+    readings.marks[40::9, 0] = Mark.FLAGGED
+    assert {point.value for point in run(readings).live.values()} == {60, 65, 70, 80}
+
+
 def test_a_new_sensor_that_reports_at_random_about_as_often_as_its_fleet_is_not_filled():
     seconds = np.cumsum(1 + np.random.default_rng(0).exponential(400, 1000))
     assert not run(tag(wave(1000), seconds)).since(24).fills
