@@ -73,7 +73,7 @@ def calibrate_networks(learner: Learner) -> dict[str, dict[int, Comparison]]:
     """On the learner's validation data. It leaves the networks on the CPU."""
     (live, final), networks = learner.guesses(), learner.networks.cpu()
     parts: dict[str, tuple[Generator | Reviser, Targets, Guess]] = {
-        "live": (networks.generator, learner.live.points, live),
+        "live": (networks.generator, learner.live, live),
         "final": (networks.reviser, learner.final, final),
     }
     return {

@@ -16,7 +16,7 @@ from tsmend.training.samples import Samples, Targets, collect, training_scanner
 from tsmend.training.scenes import Scene, Stage
 from tsmend.windows.rings import REACH
 
-EPOCH_POINTS, VALIDATION_POINTS = 320_000, 200_000  # scanned; about a fifth are faulty
+EPOCH_POINTS, VALIDATION_POINTS = 320_000, 140_000  # scanned; about a fifth are faulty
 _LONG_POINTS, LONG_VALIDATION, FAR_EVERY = 0.7, 3.0, 5  # for each of those, and one in so many is learnt from
 _FEWEST_LONG = 50  # points
 
@@ -59,7 +59,7 @@ def fit_linear_models(stage: Stage, training: Part, rng: np.random.Generator, ef
     """Those of the generator and the reviser, and how long a run each family has had."""
     model, adapters = training.model, training.model.adapters
     adapters["reach"][adapters["counts"] == 0] = math.inf
-    samples = must_draw(stage, training, rng, 0.8 * effort**0.5 * EPOCH_POINTS, False)
+    samples = must_draw(stage, training, rng, 0.4 * effort**0.5 * EPOCH_POINTS, False)
     adapters["reach"] = _reaches(samples.live, len(adapters))
     fit_expectation(model, samples.live)
     fit_regression(model.networks.reviser, samples.final)

@@ -22,7 +22,7 @@ from tsmend.training.samples import Samples
 
 OnProgress = Callable[[int, int, float], None]
 
-_VALIDATE_EVERY, _MOST_VALIDATIONS = 500, 8  # steps, and times
+_VALIDATE_EVERY, _MOST_VALIDATIONS = 1000, 8  # steps, and times
 
 
 @dataclass

@@ -14,9 +14,10 @@ from tsmend.repairers.networks import Generator, Guess, Networks
 from tsmend.training.emphasis import Emphasis
 from tsmend.training.optimizer import Soap
 from tsmend.training.recipes import Recipe
-from tsmend.training.samples import Runs, Samples, Targets
+from tsmend.training.samples import Runs, Samples, Targets, joined
 from tsmend.windows.rings import REACH
 
+_AT_ONCE = 4096  # validation points, few enough to stay in the cache
 _WARM_UP = 0.03
 _SQUARE_SHARE = 0.1  # of the loss at a usual error, to keep large errors down
 _WIDTH_WEIGHT = 0.1
@@ -57,9 +58,10 @@ class Learner:
             else torch.optim.AdamW(networks.parameters(), betas=(0.9, 0.98), weight_decay=recipe.decay, fused=True)
         )
         self.adversary = None if recipe.critic == "none" else Adversary(recipe.critic, recipe.at_reward, REACH, device)
-        self.live = validation.runs(np.arange(len(validation.lengths)), device)
-        self.final = validation.final.take(np.arange(len(validation.final.rows)), device)
-        self._live_emphasis = Emphasis.fit(networks.generator, self.live.points, mixed)
+        batches = validation.batches(_AT_ONCE, np.random.default_rng(0))
+        self._runs = [validation.runs(batch, device) for batch in batches]
+        self.live, self.final = joined([runs.points for runs in self._runs]), validation.final.to(device)
+        self._live_emphasis = Emphasis.fit(networks.generator, self.live, mixed)
         self._final_emphasis = Emphasis.fit(networks.reviser, self.final, mixed)
         simple = [(points.truth * points.weight)[points.weight > 0] for points in self.emphasised()]
         self._usual = [(max(float(e.abs().mean()), 1e-4), max(float(e.square().mean()), 1e-8)) for e in simple]
@@ -114,13 +116,13 @@ class Learner:
         """The live and the final guesses at the validation points."""
         self.networks.eval()
         with torch.no_grad():
-            return roll_out(self.networks.generator, self.live), self.networks.reviser(
-                self.final.rows, self.final.adapter
-            )
+            live = [roll_out(self.networks.generator, runs) for runs in self._runs]
+            parts = self.final.rows.split(_AT_ONCE), self.final.adapter.split(_AT_ONCE)
+            return joined(live), joined(list(map(self.networks.reviser, *parts, strict=True)))
 
     def emphasised(self) -> tuple[Targets, Targets]:
         """The live and the final validation points, weighed as in training."""
-        return self._live_emphasis(self.live.points), self._final_emphasis(self.final)
+        return self._live_emphasis(self.live), self._final_emphasis(self.final)
 
     def validate(self) -> list[float]:
         """The live and the final mean absolute error, in standard deviations."""

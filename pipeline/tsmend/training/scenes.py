@@ -27,7 +27,7 @@ _ROWS, _LONG_ROWS, _FEWEST_ROWS = 640, 3072, 3 * REACH
 _SERIES = 96  # that a scene learns from, at most
 _LONGEST, _BURST = 2400, 32  # rows of a long run, and rows that are kept together where a stretch is thinned
 _APART, _BLACKOUT = 0.25, 0.2  # shares of scenes whose sensors are split among daemons, and that all fail at once
-_FOLDS, _REMEMBERED = 24, 8192
+_FOLDS, _REMEMBERED = 12, 8192
 
 
 @dataclass(frozen=True, slots=True)
