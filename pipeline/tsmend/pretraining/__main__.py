@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from tsmend.base import PATH
-from tsmend.pretraining.build import Build
+from tsmend.model import Model
+from tsmend.pretraining.build import STAGES, Build
 from tsmend.repairers.devices import choose_device
 
 
@@ -23,13 +24,22 @@ def main() -> None:
     parser.add_argument("--effort", type=float, default=0.25, help="1 is four times the default's work")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--commit", help="of the source, where that is no git checkout")
+    parser.add_argument(
+        "--further", nargs="+", choices=STAGES, help="train these parts of --out further, and keep the rest"
+    )
     given = parser.parse_args()
     device = choose_device(given.device)
     command = f"{parser.prog} --seed {given.seed} --effort {given.effort:g} --device {device.type}"
     origin = {"command": command, "seed": str(given.seed), "commit": given.commit or _commit()}
+    start = Model.load(given.out) if given.further else None
+    if start:
+        before = start.settings.origin
+        origin["command"] += f" --further {' '.join(given.further)}"
+        origin["before"] = f"{before.get('before', '')}{before['command']} at commit {before['commit']}; "
     workers = max((os.process_cpu_count() or 1) - (device.type == "cuda"), 1)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    Build(given.out, origin, given.seed, given.effort, device, workers, partial(print, flush=True)).run()
+    say = partial(print, flush=True)
+    Build(given.out, origin, given.seed, given.effort, device, workers, say, start, given.further or ()).run()
 
 
 if __name__ == "__main__":

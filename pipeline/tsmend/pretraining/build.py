@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -42,7 +42,7 @@ _REPAIRS = Task(repair_samples, Samples.joined, peers=True)
 
 @dataclass(frozen=True)
 class Build:
-    """`effort` is the share of the full work that is done."""
+    """`effort` is the share of the full work that is done. Given a `start`, the `stages` train that model further."""
 
     out: Path
     origin: dict[str, str]
@@ -51,9 +51,12 @@ class Build:
     device: torch.device
     workers: int
     say: Callable[[str], object]
+    start: Model | None = None
+    stages: Collection[str] = ()
 
     def run(self) -> Model:
-        work, stages = self.beside("stage"), (_fit_linear_models, _fit_causal, _fit_two_sided, _fit_networks)
+        work = self.beside("stage")
+        stages = [stage for name, stage in STAGES.items() if name in self.stages or not self.start]
         with private_torch(self.seed):
             model, done = self._resumed(work)
             with closing(Workshop(model, self.seed, self.workers)) as workshop:
@@ -65,7 +68,7 @@ class Build:
                     self.say(f"stage {number} of {len(stages)} took {time.monotonic() - began:.0f} s")
         (model := _with_origin(model, self.origin)).save(self.out)
         for path in (work, self.beside("checkpoint")):
-            path.unlink()
+            path.unlink(missing_ok=True)
         return model
 
     def beside(self, suffix: str) -> Path:
@@ -75,7 +78,7 @@ class Build:
         if work.exists() and (model := Model.load(work)).settings.origin.items() >= self.origin.items():
             self.say(f"resumed after stage {model.settings.origin['stage']}")
             return model, int(model.settings.origin["stage"])
-        return blank_base(), 0
+        return self.start or blank_base(), 0
 
     def scaled(self, amount: int, power: float = 0.5) -> int:
         """Most work has two parts that each shrink by a square root, such as the steps and their size."""
@@ -164,3 +167,6 @@ def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:
     for finding in Epochs(learner, draw, build.seed, Clock(), str(build.origin), checkpoint, report).finish():
         build.say(finding)
     calibrate_networks(learner)
+
+
+STAGES = {"linear": _fit_linear_models, "causal": _fit_causal, "two-sided": _fit_two_sided, "networks": _fit_networks}

@@ -169,6 +169,12 @@ class Site:
         shape = np.minimum(phase / rise, (1 - phase) / (1 - rise)) if self.chance(0.5) else 1.0 * (phase < rise)
         return standard(lagging(shape, self.between(0.3, length / 4)))
 
+    def swell(self) -> Array:
+        """A smooth oscillation: noise in a band of frequencies that may be wide, or so narrow that it is a wave."""
+        centre, spectrum = 1 / self.between(12, 600), np.fft.rfft(self.white(), axis=0)
+        apart = (np.fft.rfftfreq(len(self.times)) - centre) / (centre * self.between(0.02, 1.5) + 1 / len(self.times))
+        return standard(np.fft.irfft(spectrum * np.exp(-(apart[:, None] ** 2)), len(self.times), axis=0))
+
     def trend(self) -> Array:
         """A season, or a battery running down."""
         return standard(np.cumsum(self.slow(len(self.times) / 3) + self.rng.normal(), axis=0))

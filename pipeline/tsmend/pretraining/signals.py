@@ -57,13 +57,14 @@ def _drivers(site: Site) -> list[Array]:
         site.bursts: 1,
         site.build_up: 0.7,
         site.cycles: 0.2 if natural else 2,
+        site.swell: 0.3 if natural else 2,
         site.trend: 0.4,
     }
     shares = np.array(list(odds.values())) / sum(odds.values())
     drivers = [list(odds)[which]() for which in site.rng.choice(len(odds), site.rng.integers(2, 5), p=shares)]
     if natural and site.chance(0.6):
         drivers[0] = site.daily()
-    lesser = site.between(0.05, 1)
+    lesser = site.between(0.05, 1) if natural else site.between(0.01, 1)
     return [drivers[0], *(lesser * driver for driver in drivers[1:])]
 
 
@@ -91,7 +92,7 @@ def _channels(site: Site, count: int) -> list[Array]:
     clean: list[Array] = []
     reported = []
     noisiness = site.between(0.0005, 0.02) if site.sluggish else site.between(0.004, 0.3)
-    apart, skewed = site.between(0.04, 0.7), site.chance(0.3)
+    apart, skewed = site.between(0.04 if count > 1 else 0.005, 0.7), site.chance(0.3)
     for _ in range(count):
         if clean and site.chance(0.4):
             value = _derived(site, clean, apart)

@@ -30,7 +30,7 @@ from tsmend.training.scenes import Scene, Stage
 from tsmend.windows.dynamics import MAX_SIBLINGS
 from tsmend.windows.rings import REACH
 
-_WITH_HISTORY, _MOST_SENSORS = 0.08, 4
+_WITH_HISTORY, _MOST_SENSORS = 0.1, 4
 _RING_PERIOD = 300 * SECOND  # a long ring has room for a week at this step
 _ROWS, _LONG_ROWS, _WITH_LONG = 1024, 2560, 0.3
 _POINTS = 7000  # that are scanned of a site with a history
@@ -136,19 +136,32 @@ def _long_blocks(part: Part, rng: np.random.Generator, varied: bool) -> list[Blo
 
 
 def _evened(samples: Samples, panel: Panel, model: Model) -> Samples:
-    """An error counts against how far its series usually moves, so that a smooth series matters as a rough one does."""
-    own = panel.values[: panel.bounds[1]]
-    apart = [np.abs(own[lag:] - own[:-lag])[::4] for lag in _LAGS]
-    moves = np.array([np.nansum(part, axis=0) / np.maximum(np.isfinite(part).sum(axis=0), 1) for part in apart])
-    moves = np.maximum.accumulate(moves / model.profiles["scale"]["unit"][0]).clip(_LEAST_MOVE, 2)
+    """An error counts against how far its series usually moves, so that a smooth series matters as a rough one does.
 
-    def evened(points: Targets, spans: NDArray[np.float32]) -> Targets:
+    A final repair's counts against how far the series strays from a straight line too.
+    """
+    own = panel.values[: panel.bounds[1]] / model.profiles["scale"]["unit"][0]
+    changes = [own[lag:] - own[:-lag] for lag in _LAGS]
+    moves = _usual_sizes(changes)
+    bends = _usual_sizes([change[lag:] - change[:-lag] for lag, change in zip(_LAGS, changes, strict=True)])
+
+    def evened(points: Targets, spans: NDArray[np.float32], sizes: NDArray[np.float64]) -> Targets:
         channel, factor = points.points()["channel"], np.ones(len(spans), np.float32)
         for c in np.unique(channel).tolist():
-            usual, at_span = (np.interp(lags, _LAGS, moves[:, c]) for lags in (_USUAL_LAG, spans[channel == c]))
+            usual, at_span = (
+                np.interp(_USUAL_LAG, _LAGS, moves[:, c]),
+                np.interp(spans[channel == c], _LAGS, sizes[:, c]),
+            )
             factor[channel == c] = _EVEN_MOVE / np.sqrt(usual * at_span)
         return points._replace(weight=points.weight * torch.from_numpy(factor))
 
     live, final, networks = samples.live, samples.final, model.networks
-    spans = networks.generator.span(live.rows).numpy(), networks.reviser.span(final.rows).numpy()
-    return replace(samples, live=evened(live, spans[0]), final=evened(final, spans[1]))
+    ages, lengths = networks.generator.span(live.rows).numpy(), networks.reviser.span(final.rows).numpy()
+    return replace(samples, live=evened(live, ages, moves), final=evened(final, (lengths + 1) / 2, bends))
+
+
+def _usual_sizes(by_lag: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """(lags, C): the mean sizes, which never fall as the lag grows."""
+    parts = [np.abs(part[::4]) for part in by_lag]
+    sizes = np.array([np.nansum(part, axis=0) / np.maximum(np.isfinite(part).sum(axis=0), 1) for part in parts])
+    return np.maximum.accumulate(sizes).clip(_LEAST_MOVE, 2)

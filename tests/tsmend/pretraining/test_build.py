@@ -46,3 +46,8 @@ def test_a_build_that_is_stopped_resumes_and_records_where_it_came_from(tmp_path
     assert built.settings.origin == origin
     readings, truth = faulty(1, 800, seed=1)
     assert mean_error(run(readings, model=base_model(CHANNELS, base=built)).live, truth) < 0.4
+
+    further = Build(tmp_path / "more", origin, 4, 2e-5, torch.device("cpu"), 1, said.append, built, ["causal"]).run()
+    before = Model.load(tmp_path / "base")
+    assert further.causal.tobytes() != before.causal.tobytes()
+    assert further.two_sided.tobytes() == before.two_sided.tobytes()
