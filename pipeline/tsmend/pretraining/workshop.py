@@ -11,7 +11,8 @@ import torch
 from tsmend.model import Model
 from tsmend.pretraining.worlds import Tables, World, make_world
 
-_FEWEST, _AT_ONCE = 4, 16  # worlds in a draw, and in one of its jobs
+_FEWEST = 4  # worlds in a draw
+_JOBS = 30  # in a draw, at most: each tensor that a job returns keeps a file open, and 1,024 is a common limit
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Workshop:
     def order[T](self, task: Task[T], worlds: int, *numbers: int, each: Callable[[T], T] = _same) -> Callable[[], T]:
         """Starts drawing with the model as it stands. The result waits for the jobs, and joins `each` of theirs."""
         tables = Tables(*(getattr(self._model, name).copy() for name in Tables._fields))
-        shares = batched(range(max(worlds, _FEWEST)), _AT_ONCE, strict=False)
+        shares = batched(range(max(worlds, _FEWEST)), worlds // _JOBS + 1, strict=False)
         jobs = [self._pool.submit(_work, task, tables, [self._seed, *numbers], share) for share in shares]
         return lambda: task.join([each(found) for job in jobs if (found := job.result()) is not None])
 
