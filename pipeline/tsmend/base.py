@@ -32,7 +32,6 @@ FOR_TRAINING, FOR_STREAMS = range(2)
 DETECTOR_FIELDS = ("regression", "scorer_bias", "sequence_weights", "sequence_bias")
 """Of an adapter."""
 
-_BOLDER = 0.5  # log odds: generated sites have more real events that look like faults than real histories have
 _CONTEXT = context_width(MAX_SIBLINGS)
 
 
@@ -59,7 +58,6 @@ def base_model(
     copy_networks(base, model, np.arange(sizes.adapters))
     copy_scorers(base, model, np.arange(sizes.adapters))
     model.profiles["adapter"] = FOR_STREAMS
-    model.two_sided["head"]["threshold"] -= _BOLDER
     return model
 
 

@@ -62,15 +62,23 @@ def peak_of(series: Record, start: int, end: int) -> float:
 
 
 @kernel
+def _mean_of(profile: Record) -> float:
+    return float(profile.scale.mean if profile.scale.mean == profile.scale.mean else profile.seen.mean)
+
+
+@kernel
+def is_shower(profile: Record, value: float) -> bool:
+    """Whether a value is a rise of a series that mostly rests on its floor."""
+    at_rest = profile.seen.still > 0.5 and _mean_of(profile) - profile.low.level < _MOSTLY_AT_REST * profile.scale.unit
+    return bool(at_rest and value >= profile.low.edge and rests_on(profile, profile.low))
+
+
+@kernel
 def is_surge(profile: Record, value: float, trusted: float) -> bool:
     """Whether a departure is of a sort that the series really makes, such as a shower or a pulse of salt."""
-    scale = profile.scale
-    mean = scale.mean if scale.mean == scale.mean else profile.seen.mean
-    mostly_at_rest = profile.seen.still > 0.5 and mean - profile.low.level < _MOSTLY_AT_REST * scale.unit
-    if mostly_at_rest and value >= profile.low.edge and rests_on(profile, profile.low):
-        return True
-    way = trusted - mean if abs(trusted - mean) > _SURGE * scale.unit else value - trusted
-    return bool(scale.surges[int(way > 0.0)] >= FEWEST_SURGES)
+    away = trusted - _mean_of(profile)
+    way = away if abs(away) > _SURGE * profile.scale.unit else value - trusted
+    return bool(is_shower(profile, value) or profile.scale.surges[int(way > 0.0)] >= FEWEST_SURGES)
 
 
 @kernel

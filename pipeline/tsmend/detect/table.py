@@ -14,8 +14,8 @@ from tsmend.kernels import Record, kernel
 from tsmend.repairs import Cause
 from tsmend.windows.rings import RING, SUSPECT, TRUSTED, UNSURE
 
-JUMPED, SHIFTED, NOISY, STUCK, SURGE, EDGE, FAR, BEYOND, PINNED, FOLLOWED = range(10)
-STOPPED, STILL, FROZEN, CODED, UNCERTAIN, GOOD = range(10, 16)
+JUMPED, SHIFTED, NOISY, STUCK, SURGE, ASTRAY, EDGE, FAR, BEYOND, PINNED, FOLLOWED = range(11)
+STOPPED, STILL, FROZEN, CODED, UNCERTAIN, GOOD = range(11, 17)
 STATE, CAUSE, REPLACED, IF_REAL, IF_LASTING, IF_FAILED = range(6)
 
 # fmt: off
@@ -26,6 +26,8 @@ _ROWS = {
     NOISY:     (SUSPECT, Cause.NOISE,   True,  GOOD,      BEYOND,    EDGE),       # far from the one before
     STUCK:     (SUSPECT, Cause.FLAT,    True,  GOOD,      BEYOND,    EDGE),       # the same as the one before
     SURGE:     (SUSPECT, Cause.SPIKE,   False, GOOD,      BEYOND,    BEYOND),     # like the series' real events
+    # The point before was doubted, and this one is still far from its peers' guess:
+    ASTRAY:    (SUSPECT, Cause.OFFSET,  False, GOOD,      ASTRAY,    BEYOND),
     # The value is out of range, or on its way there or back:
     EDGE:      (SUSPECT, Cause.RANGE,   True,  BEYOND,    BEYOND,    EDGE),       # on its way
     FAR:       (SUSPECT, Cause.RANGE,   True,  BEYOND,    BEYOND,    FAR),

@@ -5,19 +5,22 @@ the rings as they were: a replay need not repeat it. A sensor's series are audit
 of one do not lean on what the audit has found faulty in another.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from tsmend.detect.hindsight import came_back, is_surge, peak_of
+from tsmend.detect.hindsight import came_back, is_shower, is_surge, peak_of
 from tsmend.detect.scorers import score_sequence
-from tsmend.detect.table import GOOD, IF_LASTING, SHIFTED, STUCK, give, verdict_at
+from tsmend.detect.table import ASTRAY, GOOD, IF_LASTING, SHIFTED, SURGE, give, verdict_at
 from tsmend.engine.buffers import Scan
 from tsmend.engine.closing import repair_finally
 from tsmend.engine.revoking import publish_restored, revoke_all
 from tsmend.engine.runs import suits_networks
-from tsmend.features.sequence import write_sequence
+from tsmend.features.sequence import set_against_peers, write_sequence
 from tsmend.features.table import OWN_SEQUENCE, SHARED_SEQUENCE, sequence_width
 from tsmend.kernels import Record, kernel
+from tsmend.peers.guess import has_peers
 from tsmend.series.kinds import only_rises
 from tsmend.series.profile import CROWDED, PERIODIC, REPLACE
 from tsmend.series.rhythm import slots_between
@@ -37,6 +40,7 @@ from tsmend.windows.rings import (
 AUDIT_EVERY = 24  # slots
 _SETTLING = 4  # slots that must follow a run before an audit settles it
 _JOINS = 2.5  # this far below the threshold a point still joins a fault beside it; any lower, a suspect was real
+_LEFT, _AT_ONCE = 0.5, 0.7  # of a run's height: the most that is left at its end, and a jump that is all at once
 _OVERLAP = 6  # slots that two audits share, in case they see a run end in different places
 
 
@@ -57,15 +61,16 @@ def audit(scan: Scan, rows: NDArray[np.int32], phase: int, time: int) -> None:
             _score(scan, all_series[rows[c]], audits[c])
     if scan.config.keep_sequences:
         return
-    for stage in range(3):
-        for c in range(len(rows)):
-            if audits[c].due and stage == 0:
-                _overrule(all_series[rows[c]], audits[c], scan.schema.two_sided.head.threshold)
-            elif audits[c].due and stage == 1:
-                _revise(scan, all_series[rows[c]], audits[c].states)
-            elif audits[c].due:
-                for at in range(RING):
-                    all_series[rows[c]].states[at] = audits[c].states[at]
+    for c in range(len(rows)):
+        if audits[c].due:
+            _overrule(all_series[rows[c]], audits[c], scan.schema.two_sided.head.threshold)
+    for c in range(len(rows)):
+        if audits[c].due:
+            _revise(scan, all_series[rows[c]], audits[c].verdicts)
+    for c in range(len(rows)):
+        for at in range(RING if audits[c].due else 0):
+            if verdict_at(all_series[rows[c]], at) != audits[c].verdicts[at]:
+                give(all_series[rows[c]], at, audits[c].verdicts[at])
 
 
 @kernel
@@ -103,6 +108,8 @@ def _with_features(scan: Scan, series: Record) -> Record:
 def _score(scan: Scan, series: Record, audit: Record) -> None:
     """Sets the series' features beside its siblings' shared ones, slot by slot, and scores them."""
     siblings, own = scan.schema.layout.siblings, _with_features(scan, series).features
+    if has_peers(scan.peers, series.profile):
+        set_against_peers(scan.peers, series, scan.scratch.rows.outlook.guess, own)
     sequence = scan.output.sequences[scan.output.counts.sequences]
     for i in range(RING):
         sequence.times[i] = series.times[(series.slot + 1 + i) % RING]
@@ -132,7 +139,7 @@ def _overrule(series: Record, audit: Record, threshold: float) -> None:
     """
     oldest = series.slot - RING + 1
     for at in range(RING):
-        audit.states[at] = series.states[at]
+        audit.verdicts[at] = verdict_at(series, at)
     for way in (1, -1):
         sure = held = False
         for count in range(RING):
@@ -140,14 +147,15 @@ def _overrule(series: Record, audit: Record, threshold: float) -> None:
             at, score = (oldest + i) % RING, audit.scores[i]
             if oldest + i <= series.reference_slot or series.states[at] not in (TRUSTED, SUSPECT):
                 continue
-            if STUCK < verdict_at(series, at) < GOOD or is_out_of_range(series.profile.scale, series.values[at]):
+            live = audit.verdicts[at]
+            if ASTRAY < live < GOOD or (live != SURGE and is_out_of_range(series.profile.scale, series.values[at])):
                 continue
-            held = (sure or (held and way < 0)) and audit.states[at] == SUSPECT
+            held = (sure or (held and way < 0)) and live < SURGE
             sure = score > threshold - _JOINS * sure
             if sure or held:
-                give(series, at, series.verdicts[at] if audit.states[at] == SUSPECT else SHIFTED)
-            elif way > 0 and score < threshold - _JOINS:
-                series.states[at] = TRUSTED
+                give(series, at, live if live < SURGE else SHIFTED)
+            elif way > 0 and live < SURGE and score < threshold - _JOINS:
+                give(series, at, GOOD)
 
 
 @kernel
@@ -155,31 +163,36 @@ def _revise(scan: Scan, series: Record, before: NDArray[np.uint8]) -> None:
     """Publishes what differs from the live verdicts, from a point before this round that both trust."""
     newest = series.slot
     first, anchor, differs = newest - scan.config.audit_every - _SETTLING - _OVERLAP, 0, False
-    while first > newest - RING + KNOWN and not (is_trusted(series, first) and before[first % RING] == TRUSTED):
+    while first > newest - RING + KNOWN and not (is_trusted(series, first) and before[first % RING] == GOOD):
         first -= 1
     for slot in range(first, newest + 1 - (0 if scan.config.ending else _SETTLING)):
-        overruled = series.states[slot % RING] != before[slot % RING]
+        overruled = verdict_at(series, slot) != before[slot % RING]
         differs |= overruled
         if not is_trusted(series, slot) or (overruled and not anchor):
             continue
         if overruled:
             publish_restored(scan, series, slot)
-        run = anchor and differs and 1 < slot - anchor <= REACH + 1
-        if run and _is_fault(series, anchor, slot):
+        if anchor and differs and slot > anchor + 1 and _is_fault(series, anchor, slot):
             repair_finally(scan, series, anchor, slot)
         anchor, differs = slot, overruled
 
 
 @kernel
 def _is_fault(series: Record, anchor: int, end: int) -> bool:
-    """A level that was there from the start is no fault, whatever follows it, and nor is an event that is usual."""
-    peak, base, others, doubted = peak_of(series, anchor, end), series.values[anchor % RING], 0, False
+    """A run must have come back, and a level that was there from the start is no fault, whatever follows it.
+
+    Where real events are as sharp, a fault must also come and go all at once. A shower can do that too.
+    """
+    peak, base, after = peak_of(series, anchor, end), series.values[anchor % RING], series.values[end % RING]
+    first, last, others = math.nan, math.nan, 0
     for slot in range(anchor - RECENT + 1, anchor + 1):
         others += is_trusted(series, slot) and series.values[slot % RING] != peak
     for slot in range(anchor + 1, end):
-        doubted |= series.states[slot % RING] == SUSPECT
-    if not doubted:  # its ends have changed
+        if series.states[slot % RING] == SUSPECT:
+            first, last = first if first == first else series.values[slot % RING], series.values[slot % RING]
+    if last != last:  # the run has no suspect, but its ends have changed
         return True
-    return (
-        others >= KNOWN and came_back(series, anchor, end, base) > anchor and not is_surge(series.profile, peak, base)
-    )
+    at_once = min((first - base) / (peak - base), (last - after) / (peak - base)) > _AT_ONCE
+    if is_surge(series.profile, peak, base) and (is_shower(series.profile, peak) or not at_once):
+        return False
+    return others >= KNOWN and ((after - base) / (peak - base) < _LEFT or came_back(series, anchor, end, base) > anchor)

@@ -74,7 +74,7 @@ INCOMING = record(
 AUDIT = record(
     features=("f4", (RING, OWN_SEQUENCE)),
     scores=("f4", RING),
-    states=("u1", RING),  # as the live verdicts left them
+    verdicts=("u1", RING),  # the live ones
     due="?",
     written="?",
 )

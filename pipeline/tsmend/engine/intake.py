@@ -9,6 +9,7 @@ import numpy as np
 
 from tsmend.detect.checks import suspects_agree
 from tsmend.detect.table import (
+    ASTRAY,
     BEYOND,
     CAUSE,
     FAR,
@@ -129,13 +130,13 @@ def judge_point(scan: Scan, series: Record, incoming: Record) -> None:
         _note_untrusted(scan, series, incoming)
         return
     value, kind, slots = series.values[series.slot % RING], scan.rules[series.rule].kind, series.slot - series.good_slot
-    series.good_slot = series.slot
     if learn_good(scan.schema.layout.zone, series.profile, kind, value, incoming.time, slots):
         series.primed = False
     if not math.isfinite(incoming.truth):
         verdict = judge(scan, series, value)
         if verdict != GOOD:
             _doubt(scan, series, incoming, verdict)
+    series.good_slot = series.slot
 
 
 @kernel
@@ -144,7 +145,8 @@ def _doubt(scan: Scan, series: Record, incoming: Record, verdict: int) -> None:
     incoming.suspect, incoming.cause = not is_replaced(scan, series, series.slot), TABLE[verdict, CAUSE]
     if verdict in (FAR, BEYOND, PINNED):
         note_failure(scan, series, incoming.value)
-    if TABLE[verdict, STATE] == UNSURE and series.doubted and series.slot - series.anchor_slot > REACH:
+    unsure = TABLE[verdict, STATE] == UNSURE or verdict == ASTRAY
+    if unsure and series.doubted and series.slot - series.anchor_slot > REACH:
         revoke_all(scan, series, IF_LASTING)
 
 

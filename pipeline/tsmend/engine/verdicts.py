@@ -8,6 +8,7 @@ from tsmend.detect.checks import end_excursion, failed_sibling, is_coded, is_edg
 from tsmend.detect.hindsight import is_surge
 from tsmend.detect.scorers import score_point
 from tsmend.detect.table import (
+    ASTRAY,
     BEYOND,
     CODED,
     EDGE,
@@ -23,6 +24,7 @@ from tsmend.detect.table import (
     STOPPED,
     STUCK,
     SURGE,
+    verdict_at,
 )
 from tsmend.engine.buffers import Scan
 from tsmend.features.anchor import read_anchor
@@ -39,6 +41,7 @@ from tsmend.series.stretches import FEWEST_MOVES, is_flat
 from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, state_at
 
 _SHARED = 4.0  # times further from the peers' guess, that the anchor must be than the value
+_ASTRAY = 4.0  # standard deviations of their guess
 
 
 @hot
@@ -64,8 +67,9 @@ def judge(scan: Scan, series: Record, value: float) -> int:
     after_failure = series.failed_slot > max(series.anchor_slot, series.slot - REACH)
     if after_failure and is_edge(series, value, series.slot - series.anchor_slot):
         return SURGE if is_surge(profile, value, series.anchor) else EDGE
-    is_scored = stands_out(series, value, scan.schema.layout.untrained)
-    return _name_doubt(series, value) if is_scored and _is_faulty(scan, series, value) else flat
+    if stands_out(series, value, scan.schema.layout.untrained) and _is_faulty(scan, series, value):
+        return _name_doubt(series, value)
+    return ASTRAY if series.open and flat == GOOD and _stays_astray(scan, series, value) else flat
 
 
 @kernel
@@ -96,7 +100,7 @@ def _judge_far(scan: Scan, series: Record, value: float) -> int:
         return FOLLOWED
     if not anchored or series.slot - series.anchor_slot > REACH:
         return BEYOND
-    return BEYOND if is_surge(profile, value, series.anchor) and not is_junk(profile, value, series.anchor) else FAR
+    return SURGE if is_surge(profile, value, series.anchor) and not is_junk(profile, value, series.anchor) else FAR
 
 
 @kernel
@@ -140,6 +144,17 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
     scored.score = score_point(scan.schema, adapter, scored.features[:count], rows.layers)
     scan.output.counts.scored += scan.config.keep_scored
     return bool(scored.score > scan.schema.causal.head.threshold and not _is_shared(scan, series, value))
+
+
+@kernel
+def _stays_astray(scan: Scan, series: Record, value: float) -> bool:
+    """A level that has been doubted is not believed while good peers speak against it."""
+    guess = scan.scratch.rows.outlook.guess
+    if verdict_at(series, series.good_slot) > ASTRAY or not are_good(scan.peers, series, series.time, guess):
+        return False
+    own = scan.peers.table[series.profile.peering]
+    miss, move = warp(own, value) - guess.value, warp(own, value) - warp(own, series.values[series.good_slot % RING])
+    return bool(abs(miss) > max(_ASTRAY * guess.deviation, abs(move)))
 
 
 @kernel

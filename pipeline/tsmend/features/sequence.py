@@ -1,6 +1,7 @@
 """What the two-sided scorer reads: a row for each slot of a short ring, oldest first.
 
-The rows are made from raw values and the profile. No verdict is in them, so none rests on another.
+The rows are made from the series' raw values, its profile, and its peers' trusted values. No audit's verdict is in
+them, so none rests on another.
 """
 
 import math
@@ -9,6 +10,8 @@ from tsmend.features.detector import squash
 from tsmend.features.live import day_wave
 from tsmend.features.table import OWN_SEQUENCE, Sequence
 from tsmend.kernels import Floats, Record, kernel
+from tsmend.peers.guess import guess_level
+from tsmend.peers.table import Peers, unwarp, warp
 from tsmend.readings import DAY
 from tsmend.schema import Schema, trained_shape
 from tsmend.series.kinds import can_grow, change, has_level, only_rises, scaled_level
@@ -53,6 +56,21 @@ def write_sequence(schema: Schema, series: Record, rows: Floats) -> None:
             place += move / scale.step
         previous, previous_shape, previous_at, row[Sequence.PLACE] = value, shape, i, place
     _set_against_neighbours(rows, scale.step / spread)
+
+
+@kernel
+def set_against_peers(peers: Peers, series: Record, guess: Record, rows: Floats) -> None:
+    """After `write_sequence`, for a series that has peers. `guess` is scratch."""
+    own, spread, previous = peers.table[series.profile.peering], spread_of(series.profile.scale), math.nan
+    for i in range(RING):
+        row, at = rows[i], (series.slot + 1 + i) % RING
+        if row[Sequence.IS_PRESENT] and guess_level(peers, own, series.times[at], series.profile.rhythm.period, guess):
+            miss = warp(own, series.values[at]) - guess.value
+            row[Sequence.PEERS_FIT], row[Sequence.OFF_PEERS] = 1.0 - guess.unexplained, squash(miss / guess.deviation)
+            row[Sequence.OFF_PEERS_IN_SPREADS] = squash(4.0 * (series.values[at] - unwarp(own, guess.value)) / spread)
+            if previous == previous:
+                row[Sequence.MOVE_OFF_PEERS] = squash(2.0 * (miss - previous) / guess.deviation)
+            previous = miss
 
 
 @kernel

@@ -287,6 +287,10 @@ class Sequence(Feature):
     BEND = PLAIN
     PLACE = PLAIN
     OFF_MEDIAN = PLAIN
+    PEERS_FIT = PLAIN  # the share of the series' variance that the peers then present explain
+    OFF_PEERS = PLAIN
+    OFF_PEERS_IN_SPREADS = PLAIN
+    MOVE_OFF_PEERS = PLAIN
 
 
 OWN_CONTEXT, SIBLING_CONTEXT, OWN_CANDIDATES, SIBLING_CANDIDATES = map(

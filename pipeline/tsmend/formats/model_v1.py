@@ -1,8 +1,8 @@
 """From a model file of format 1 to one of format 2.
 
 Format 1 had one period for the model, and one kind and scale for each channel. Each trained series gets those as its
-profile, and each channel's own weights become an adapter. The networks have gained the outlook, which gets no
-weight, and they repair no run that is longer than before. Of the two point scorers, only the causal one is kept.
+profile, and each channel's own weights become an adapter. The networks have gained inputs, which get no weight,
+and they repair no run that is longer than before. Of the two point scorers, only the causal one is kept.
 """
 
 import hashlib
@@ -19,8 +19,10 @@ from tsmend.features.table import (
     MAX_DETECTOR,
     OUTLOOK_CANDIDATES,
     OUTLOOK_INPUTS,
+    OWN_SEQUENCE,
     SCALE,
     Context,
+    Sequence,
 )
 from tsmend.formats.records import Arrays, flatten
 from tsmend.kernels import Records
@@ -57,6 +59,8 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
     new = flatten("profiles", profiles) | {"siblings": tensors["channels.partners"]}
     new["shapes"] = tensors["traits.shape"].reshape(-1, SHAPE_BINS)
     new |= {f"adapters.{name}": _with_mean(tensors[f"channels.{source}"]) for name, source in _ADAPTER.items()}
+    of_peers = [Sequence.PEERS_FIT] * (OWN_SEQUENCE - Sequence.PEERS_FIT)
+    new["adapters.sequence_weights"] = np.insert(new["adapters.sequence_weights"], of_peers, 0, axis=1)
     new["adapters.counts"] = _with_mean(1.0 * only_rises(tensors["channels.kind"]))
     layout = make_layout(old["segments"], 0, "UTC")
     too_short = int(np.sum(layout["lags"][: layout["segments"]] < old["period"]))  # format 1 did not list these

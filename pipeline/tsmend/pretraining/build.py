@@ -32,7 +32,6 @@ _WINDOW = 5  # draws
 _EPOCH_WORLDS, _VALIDATION_WORLDS, _LINEAR_WORLDS = 320, 300, 200
 _ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 300, 2000, 5e-3
 _SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 500, 12_000, 96, 1.2e-2
-_SEQUENCE_PASSES = 3
 _THRESHOLD_WORLDS, _WORLD_POINTS = 200, 4000
 _MOST_WORLDS = 0.8  # that must have no more marks than a trained model's history
 _REACH = 2400.0  # slots
@@ -126,23 +125,19 @@ def _fit_causal(build: Build, model: Model, workshop: Workshop) -> None:
     detector.lower_threshold(model, lambda: float(np.quantile(shares(), _MOST_WORLDS)) <= detector.MARKED)
 
 
-def _sequences(world: World, rng: np.random.Generator) -> detector.Cases | None:
-    return two_sided.draw_sequences(world.part, 1, rng)
-
-
-def _outcomes(world: World, rng: np.random.Generator) -> list[two_sided.Outcome]:
-    return [two_sided.outcome(world.part.model, two_sided.trial_blocks(world.part, 1, rng))]
+def _sequences(world: World, rng: np.random.Generator, varied: bool = True) -> detector.Cases | None:
+    return two_sided.draw_sequences(world.stage, world.part, _WORLD_POINTS, rng, varied)
 
 
 def _fit_two_sided(build: Build, model: Model, workshop: Workshop) -> None:
     scorer, rng = two_sided.TwoSidedScorer(model).to(build.device), np.random.default_rng([build.seed, _TWO_SIDED])
-    draw = Ahead(partial(workshop.order, Task(_sequences, joined), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED))
-    steps, batch = build.scaled(_SEQUENCE_STEPS), build.scaled(_SEQUENCE_BATCH)
-    two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng, passes=_SEQUENCE_PASSES)
-    outcomes = partial(
-        workshop.draw, Task(_outcomes, _chained), build.scaled(_THRESHOLD_WORLDS), _THRESHOLDS, _TWO_SIDED
+    draw = Ahead(
+        partial(workshop.order, Task(_sequences, joined, peers=True), build.scaled(_SEQUENCE_WORLDS), _TWO_SIDED)
     )
-    two_sided.put_to_use(scorer.cpu(), model, lambda: two_sided.Outcome(*np.mean(outcomes(), axis=0)))
+    steps, batch = build.scaled(_SEQUENCE_STEPS), build.scaled(_SEQUENCE_BATCH)
+    two_sided.fit_two_sided(scorer, draw, steps, batch, _SEQUENCE_RATE, rng)
+    plain, worlds = Task(partial(_sequences, varied=False), joined), build.scaled(_THRESHOLD_WORLDS)
+    two_sided.put_to_use(scorer.cpu(), model, workshop.draw(plain, worlds, _THRESHOLDS, _TWO_SIDED))
 
 
 def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:

@@ -21,7 +21,7 @@ class Task[T]:
 
     draw: Callable[[World, np.random.Generator], T | None]
     join: Callable[[list[T]], T]
-    peers: bool = False  # choosing them is slow, and only the generator and the reviser read them
+    peers: bool = False  # choosing them is slow, and not every network reads them
 
 
 def _same[T](found: T) -> T:

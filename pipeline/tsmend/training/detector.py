@@ -5,7 +5,8 @@ stands, and it learns from its own mistakes. The live threshold is then set by h
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tsmend.engine.state import State
 from tsmend.features.table import Surprise, causal_width, live_width
-from tsmend.kernels import Record
+from tsmend.kernels import Record, Records
 from tsmend.model import Model
 from tsmend.options import RepairOptions
 from tsmend.repairers.points import Output
 from tsmend.schema import SCORER_WAIST, SCORER_WIDTH
 from tsmend.training.blocks import Block, Part
 from tsmend.training.faults import TRAINED_KINDS
-from tsmend.training.samples import joined, scan_blocks, training_scanner
+from tsmend.training.history import Rows
+from tsmend.training.samples import blocks_of_series, joined, training_scanner
+from tsmend.training.scenes import Scene
 
 MARKED = 0.003
 """The share of a healthy history that may be marked."""
@@ -49,7 +51,7 @@ class Cases(NamedTuple):
         return Cases(*(column.to(next(scorer.parameters()).device) for column in self))
 
 
-def as_cases(found: list[list[NDArray[Any]]]) -> Cases | None:
+def as_cases(found: Iterable[list[NDArray[Any]]]) -> Cases | None:
     columns = [np.concatenate(parts) for parts in zip(*found, strict=True)]
     if not (columns and len(columns[0])):
         return None
@@ -116,42 +118,51 @@ def start_by_surprise(model: Model) -> None:
     scorer["head"]["threshold"] = 1.0
 
 
-def miss_cost(block: Block, rows: NDArray[Any], channel: NDArray[Any]) -> tuple[NDArray[Any], ...]:
-    """Points' errors in their series' spread, and what a wrong verdict on each costs.
+def miss_cost(block: Block, times: NDArray[Any], channel: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Which points are faulty, and what a wrong verdict on each costs: nothing, if the block has no truth for it.
 
     A missed fault costs more the larger it is, and as much as a false alarm once it is plain to see.
     """
+    rows = block.rows_at(times)
     error = np.abs(block.dirty[rows, channel] - block.truth[rows, channel]) / block.spread[channel]
     in_jitters = error * (block.spread / block.profiles["scale"]["jitter"])[channel]
-    return error, np.where(error > 0, np.maximum(0.15 + error, np.minimum(in_jitters / 15, 1)).clip(max=3), 1)
+    cost = np.where(error > 0, np.maximum(0.15 + error, np.minimum(in_jitters / 15, 1)).clip(max=3), 1)
+    return error > 0, cost * ((rows >= 0) & np.isfinite(error))
 
 
-def _scored(model: Model, blocks: list[Block]) -> tuple[Cases | None, int]:
-    """All that the scorer reads in the blocks, and how many of those points it marks."""
-    found, marks, width = list[list[NDArray[Any]]](), 0, causal_width(model.settings.sizes.siblings)
+def read_scenes(
+    model: Model, scenes: Iterable[Scene], part: str, **config: Any
+) -> Iterator[tuple[Block, Records, Rows]]:
+    """Each block, what the scan put in one `part` of its output for that block, and the channel of each record."""
+    scanner, drained = training_scanner(model, RepairOptions(revise=False, max_gap=0), **config), list[Records]()
 
-    def drain(block: Block, state: State, output: Output) -> None:
-        nonlocal marks
-        seen = output.scored[: output.counts["scored"]]
-        rows = block.rows_at(seen["time"])
-        error, cost = miss_cost(block, rows, state.series["column"][seen["row"]])
-        kept = (rows >= 0) & np.isfinite(error)
-        found.append([column[kept] for column in (seen["features"][:, :width], seen["adapter"], error > 0, cost)])
-        marks += int(np.sum(seen["score"][kept] > model.causal["head"]["threshold"]))
+    def drain(output: Output) -> None:
+        drained.append(getattr(output, part)[: output.counts[part]].copy())
 
-    scan_blocks(training_scanner(model, RepairOptions(revise=False, max_gap=0), keep_scored=True), blocks, drain)
-    return as_cases(found), marks
+    for scene in scenes:
+        scanner.scan([(state := scanner.new_state(), scene.readings)], drain)
+        owners = blocks_of_series(scene, state)
+        for read, (number, block) in product(drained, enumerate(scene.blocks)):
+            own = read[owners[read["row"]] == number]
+            yield block, own, state.series["column"][own["row"]]
+        drained.clear()
 
 
-def some_disguised(blocks: list[Block], rng: np.random.Generator) -> list[Block]:
-    return [block.disguised() if rng.random() < _STRANGERS else block for block in blocks]
+def _scored(model: Model, blocks: list[Block]) -> Iterator[list[NDArray[Any]]]:
+    """The columns of the cases that the causal scorer meets in the blocks, and then its scores."""
+    scenes, width = (Scene([block], block.readings) for block in blocks), causal_width(model.settings.sizes.siblings)
+    for block, read, channel in read_scenes(model, scenes, "scored", keep_scored=True):
+        faulty, cost = miss_cost(block, read["time"], channel)
+        yield [
+            column[cost > 0] for column in (read["features"][:, :width], read["adapter"], faulty, cost, read["score"])
+        ]
 
 
 def draw_cases(part: Part, points: float, rng: np.random.Generator) -> Cases | None:
     rows = part.rows_for(points)
-    blocks = part.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS)
-    blocks += part.healthy(rows // 2, rng)
-    return _scored(part.model, some_disguised(blocks, rng))[0]
+    blocks = part.faulty(rows, rng, unflagged=0.75, kinds=DETECTED_KINDS) + part.healthy(rows // 2, rng)
+    blocks = [block.disguised() if rng.random() < _STRANGERS else block for block in blocks]
+    return as_cases(columns[:-1] for columns in _scored(part.model, blocks))
 
 
 def fit_causal(
@@ -181,7 +192,8 @@ def fit_causal(
 
 def marked(model: Model, healthy: list[Block]) -> float:
     """The share of their points."""
-    return _scored(model, healthy)[1] / max(sum(int(np.isfinite(block.truth).sum()) for block in healthy), 1)
+    marks = sum(int(np.sum(scores > model.causal["head"]["threshold"])) for *_, scores in _scored(model, healthy))
+    return marks / max(sum(int(np.isfinite(block.truth).sum()) for block in healthy), 1)
 
 
 def lower_threshold(model: Model, is_careful: Callable[[], bool]) -> None:

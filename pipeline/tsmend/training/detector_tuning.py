@@ -14,15 +14,15 @@ from tsmend.base import DETECTOR_FIELDS
 from tsmend.model import Model
 from tsmend.training import detector, two_sided
 from tsmend.training.blocks import Part, split
-from tsmend.training.history import Panel
+from tsmend.training.preparation import Prepared
+from tsmend.training.scenes import Stage
 from tsmend.windows.rings import REACH
 
 KEPT = "Tuning did not beat the base model's {} on the validation part, so that is kept."
 
 _ROUNDS, _ROUND_POINTS, _ROUND_STEPS, _CAUSAL_RATE = 4, 120_000, 400, 4e-3
-_SEQUENCE_POINTS, _SEQUENCE_STEPS, _BATCH, _SEQUENCE_RATE = 500_000, 1400, 48, 7e-3
-_HEALTHY_POINTS, _TRIAL_POINTS = 320_000, 80_000
-_REPEATS = 8  # of a short validation part, each with other faults
+_SEQUENCE_POINTS, _SEQUENCE_STEPS, _BATCH, _SEQUENCE_RATE = 500_000, 1100, 48, 7e-3
+_HEALTHY_POINTS, _HELD_OUT_POINTS = 320_000, 120_000
 _STRANGERS = 1.5  # times the share of marks that a new sensor may get
 
 
@@ -32,13 +32,15 @@ class DetectorTuning:
     `effort` scales the work down for a short training.
     """
 
-    def __init__(self, healthy: Panel, model: Model, validation: float, effort: float, seed: list[int]) -> None:
+    def __init__(self, prepared: Prepared, validation: float, effort: float, seed: list[int]) -> None:
+        model = prepared.model
         tables = {name: getattr(model, name).copy() for name in ("adapters", "causal", "two_sided")}
         self._model, self._effort, self._rng = replace(model, **tables), effort, np.random.default_rng(seed)
-        self._training, self._validation = split(healthy, self._model, validation)
+        self._training, self._validation = split(prepared.healthy, self._model, validation)
         self._causal, self._two_sided = detector.CausalScorer(model), two_sided.TwoSidedScorer(model)
         self._causal.load(model)
         self._two_sided.load(model)
+        self._stage = Stage(prepared.peers, prepared.panel.times, refit=False)
         self._findings: list[str] = []
 
     def run(self, time_used: Callable[[], float]) -> list[str]:
@@ -88,16 +90,12 @@ class DetectorTuning:
 
     def _tune_two_sided(self, time_used: Callable[[], float]) -> None:
         rng, steps, model = self._rng, int(_SEQUENCE_STEPS * self._effort) + 1, self._model
-        rows = self._training.rows_for(min(_SEQUENCE_POINTS, steps * _BATCH * REACH // 2))
-        trial_rows = min(
-            rows, self._validation.rows_for(self._effort * _TRIAL_POINTS), _REPEATS * len(self._validation)
-        )
+        points = min(_SEQUENCE_POINTS, steps * _BATCH * REACH // two_sided.PASSES)
 
         def draw(_: int) -> detector.Cases | None:
-            return two_sided.draw_sequences(self._training, rows, rng)
+            return two_sided.draw_sequences(self._stage, self._training, points, rng)
 
-        held_out = two_sided.draw_sequences(self._validation, trial_rows, rng)
+        held_out = two_sided.draw_sequences(self._stage, self._validation, self._effort * _HELD_OUT_POINTS, rng, False)
         with self._if_better(self._two_sided, "two-sided scorer", held_out):
             two_sided.fit_two_sided(self._two_sided, draw, steps, _BATCH, _SEQUENCE_RATE, rng, time_used)
-        trial = partial(two_sided.outcome, model, two_sided.trial_blocks(self._validation, trial_rows, rng))
-        two_sided.put_to_use(self._two_sided, model, trial)
+        two_sided.put_to_use(self._two_sided, model, held_out)

@@ -153,7 +153,7 @@ def _collect(scanner: Scanner, scene: Scene) -> Iterator[tuple[Any, Sequence[NDA
             found[needs].append((records, rows["row"][: len(records), : widths[needs]].copy()))
 
     scanner.scan([(state, scene.readings)], drain)
-    owners = _blocks_of_series(scene, state)
+    owners = blocks_of_series(scene, state)
     if (again := scanner.retrace(state)) is not None:
         scanner.scan([(again, scene.readings)], drain, scanner.second_config)
     fresh, lengths, windows = map(np.concatenate, zip(*found["lanes"], strict=True))
@@ -174,7 +174,7 @@ def _collect(scanner: Scanner, scene: Scene) -> Iterator[tuple[Any, Sequence[NDA
         yield needs, [c[kept] for c in (rows, points["adapter"].astype(np.int64), truth, weight, level, records)]
 
 
-def _blocks_of_series(scene: Scene, state: State) -> NDArray[np.int64]:
+def blocks_of_series(scene: Scene, state: State) -> NDArray[np.int64]:
     """For each series of the state, its block's place in the scene, or -1."""
     owners = np.full(len(state.series) + 1, -1)
     for number, block in enumerate(scene.blocks):

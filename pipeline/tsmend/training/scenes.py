@@ -5,7 +5,7 @@ networks then meet guesses that are only as good as they will be on new readings
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
@@ -28,6 +28,9 @@ _SERIES = 96  # that a scene learns from, at most
 _LONGEST, _BURST = 2400, 32  # rows of a long run, and rows that are kept together where a stretch is thinned
 _APART, _BLACKOUT = 0.25, 0.2  # shares of scenes whose sensors are split among daemons, and that all fail at once
 _FOLDS, _REMEMBERED = 12, 8192
+
+type Damage = Callable[..., Block]
+"""Is called as `Part.damaged` is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,15 @@ class Stage:
                 others[other] = None
         return learnt, [other for other in others if other not in learnt]
 
-    def draw(self, part: Part, points: float, rng: np.random.Generator, varied: bool, long: bool) -> Iterator[Scene]:
+    def draw(
+        self,
+        part: Part,
+        points: float,
+        rng: np.random.Generator,
+        varied: bool,
+        long: bool,
+        damage: Damage = Part.damaged,
+    ) -> Iterator[Scene]:
         """About so many points. A group that came along in another's scene gives up a turn of its own."""
         owed, share = Counter[int](), 2 if long else 4
         for group, start, end in part.stretches(part.rows_for(points), rng, _LONG_ROWS if long else _ROWS):
@@ -86,7 +97,7 @@ class Stage:
                     continue
             learnt, others = self._cast(part, group)
             owed.update(learnt[1:])
-            yield from self._scenes(part, learnt, others, part.panel.times[rows], span, varied, rng)
+            yield from self._scenes(part, learnt, others, part.panel.times[rows], span, varied, rng, damage)
 
     def _scenes(
         self,
@@ -97,12 +108,13 @@ class Stage:
         span: Span,
         varied: bool,
         rng: np.random.Generator,
+        damage: Damage,
     ) -> Iterator[Scene]:
         period, panel, blocks = part.panel.rhythms[learnt[0]].period, part.panel, {}
         for group in learnt:
             rows = _rows_during(part, group, times, period)
             if len(rows := rows[(part.starts[group] <= rows) & (rows < part.ends[group])]) > 1:
-                blocks[group] = part.damaged(group, rows, rng, varied=varied, span=span)
+                blocks[group] = damage(part, group, rows, rng, varied=varied, span=span)
         streams = {group: block.readings for group, block in blocks.items()}
         asked = np.unique(np.concatenate([times, *(block.times for block in blocks.values())]))
         for group in others:

@@ -109,7 +109,7 @@ def fit(
         effort = min(1.0, max(recipe.steps / _FULL_EFFORT, 0.02), max(clock.seconds / _FULL_SECONDS, 0.1))
         stage = Stage(prepared.peers, prepared.panel.times)
         fit_near_model(training, rng, effort)
-        tuning = DetectorTuning(prepared.healthy, model, options.validation, effort, [options.seed, _DETECTOR])
+        tuning = DetectorTuning(prepared, options.validation, effort, [options.seed, _DETECTOR])
 
         def draw_epoch(epoch: int) -> Samples:
             points = min(EPOCH_POINTS, 2 * recipe.batch * recipe.steps)

@@ -2,40 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import count, takewhile
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tsmend.engine.state import State
 from tsmend.features.table import Sequence, sequence_width
 from tsmend.model import Model
-from tsmend.options import RepairOptions
-from tsmend.repairers.points import Output
-from tsmend.repairs import Method, Reason
 from tsmend.schema import SEQUENCE_STATE, SEQUENCE_WIDTH
 from tsmend.training.blocks import Block, Part
-from tsmend.training.detector import DETECTED_KINDS, Cases, ScoreHead, as_cases, miss_cost, put, some_disguised
+from tsmend.training.detector import DETECTED_KINDS, Cases, ScoreHead, as_cases, miss_cost, put, read_scenes
+from tsmend.training.faults import MEDIAN_LENGTH
+from tsmend.training.history import Rows
 from tsmend.training.optimizer import Soap
-from tsmend.training.samples import scan_blocks, training_scanner
+from tsmend.training.scenes import Scene, Stage
 from tsmend.windows.rings import REACH, RECENT, RING
 
-ALTERED = 0.0005
-"""The share of a faulty stream's healthy points that a bolder threshold may replace beyond the most careful one.
+PASSES = 3
+"""Over each draw of sequences."""
 
-It is low because a stream meets real events that its history did not show.
-"""
-
+_DOUBTED = 0.0004  # of healthy points
+_BOLDEST = 3.0  # log odds, since a stream meets real events that its history did not show
 _LEAD_IN = 384  # rows
-_THRESHOLDS = (2.0, 3.0, 4.0)  # log odds
 _HALVES = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)  # see detect/scorers.py
 _WAYS = ("l0", "l0_reverse")
-_LONG = 48  # slots: long faults are the hardest to learn, and hold most of the error
-_SHIFTED = 0.3  # of a block's channels
+_LONG, _WITH_LONG = (
+    48,
+    1 / 3,
+)  # slots, and a share of the blocks: long faults are the hardest to learn, and hold most of the error
+_SHIFTED, _STRANGERS = 0.15, 0.15  # of a block's channels, and of the blocks
 
 
 class TwoSidedScorer(nn.Module):
@@ -84,33 +81,43 @@ class TwoSidedScorer(nn.Module):
         self.head.store(scorer["head"])
 
 
-def _shifted(block: Block, rng: np.random.Generator) -> Block:
-    """Adds changes of level that outlast any fault. They are real, and few histories have enough to teach that."""
+def _unflagged(part: Part, group: int, rows: Rows, rng: np.random.Generator, varied: bool, **_: Any) -> Block:
+    """A block with faults and no flags. A scale that comes from the stream needs some past.
+
+    It also gets changes of level that outlast any fault. They are real, and few histories have enough to teach that.
+    """
+    median, lead_in = (
+        _LONG if rng.random() < _WITH_LONG else MEDIAN_LENGTH,
+        RECENT if part.model.is_trained else _LEAD_IN,
+    )
+    block = part.damaged(
+        group, rows, rng, varied=varied, unflagged=True, kinds=DETECTED_KINDS, lead_in=lead_in, median=median
+    )
     values = block.readings.values.copy()
-    for c in np.flatnonzero(rng.random(values.shape[1]) < _SHIFTED):
+    for c in np.flatnonzero(rng.random(values.shape[1]) < _SHIFTED * varied):
         start, size = len(values) - rng.integers(len(block.times)), np.exp(rng.uniform(-1.5, 2)) * rng.choice([-1, 1])
         values[start : start + rng.integers(RING + RECENT, 2 * RING), c] += size * block.spread[c]
-    return replace(block, readings=replace(block.readings, values=values))
+    block = replace(block, readings=replace(block.readings, values=values))
+    return block.disguised() if rng.random() < _STRANGERS * varied else block
 
 
-def draw_sequences(part: Part, rows: int, rng: np.random.Generator) -> Cases | None:
-    """A scale that comes from the stream needs some past, and verdicts that keep the faults out of it."""
-    learns = not part.model.is_trained
-    draw = partial(part.faulty, rng=rng, unflagged=1.0, kinds=DETECTED_KINDS, lead_in=_LEAD_IN * learns)
-    blocks = some_disguised(draw(2 * rows // 3) + draw(rows // 3, median=_LONG), rng)
-    width, found = sequence_width(part.model.settings.sizes.siblings), list[list[NDArray[Any]]]()
-
-    def drain(block: Block, state: State, output: Output) -> None:
-        read = output.sequences[: output.counts["sequences"]]
-        rows, features = block.rows_at(read["times"]), read["features"][:, :, :width]
-        error, cost = miss_cost(block, rows, state.series["column"][read["row"], None])
-        judged = (rows >= 0) & (features[:, :, Sequence.IS_PRESENT] > 0) & np.isfinite(error)
-        columns = features, read["adapter"], error > 0, np.where(judged, cost, 0)
-        found.append([column[judged.any(axis=1)] for column in columns])
-
-    options = RepairOptions(detect="mark" if learns else "off", revise=False, max_gap=0)
-    scanner = training_scanner(part.model, options, keep_sequences=True, audit_every=REACH)
-    scan_blocks(scanner, [_shifted(block, rng) for block in blocks], drain)
+def draw_sequences(
+    stage: Stage | None, part: Part, points: float, rng: np.random.Generator, varied: bool = True
+) -> Cases | None:
+    """With no stage, each sensor is scanned without its peers on others."""
+    if stage:
+        scenes = stage.draw(part, points, rng, varied, False, _unflagged)
+    else:
+        stretches = part.stretches(part.rows_for(points), rng)
+        blocks = (_unflagged(part, group, np.arange(start, end), rng, varied) for group, start, end in stretches)
+        scenes = (Scene([block], block.readings) for block in blocks)
+    width, found = sequence_width(part.model.settings.sizes.siblings), []
+    for block, read, channel in read_scenes(part.model, scenes, "sequences", keep_sequences=True, audit_every=REACH):
+        faulty, cost = miss_cost(block, read["times"], channel[:, None])
+        cost *= read["features"][:, :, Sequence.IS_PRESENT]
+        found.append(
+            [column[cost.any(axis=1)] for column in (read["features"][..., :width], read["adapter"], faulty, cost)]
+        )
     return as_cases(found)
 
 
@@ -122,12 +129,11 @@ def fit_two_sided(
     rate: float,
     rng: np.random.Generator,
     time_used: Callable[[], float] = lambda: 0.0,
-    passes: int = 2,
 ) -> None:
     optimizer, step = Soap(scorer.parameters(), 0.05), 0
     for drawn in takewhile(bool, map(draw, count())):
         cases = cast(Cases, drawn).beside(scorer)
-        order = np.concatenate([rng.permutation(len(cases.adapter)) for _ in range(passes)])
+        order = np.concatenate([rng.permutation(len(cases.adapter)) for _ in range(PASSES)])
         for chosen in torch.from_numpy(order).to(cases.adapter.device).split(batch):
             if (done := max(step / steps, time_used())) >= 1:
                 return
@@ -139,43 +145,10 @@ def fit_two_sided(
             step += 1
 
 
-class Outcome(NamedTuple):
-    altered: float  # the share of the healthy points that stay replaced
-    missed: float  # the error of the faulty points that do not, in spreads
-
-
-def put_to_use(scorer: TwoSidedScorer, model: Model, trial: Callable[[], Outcome]) -> None:
-    """Stores the scorer, and sets its threshold by trials of the model.
-
-    One that leaves more error than the causal scorer alone is made blank, and then it overrules nothing.
-    """
-    stored, outcomes = model.two_sided, {}
-    stored.view(np.uint8)[:] = 0
-    unaudited = trial()
+def put_to_use(scorer: TwoSidedScorer, model: Model, held_out: Cases | None) -> None:
+    """Stores the scorer, with a threshold that few enough of the healthy points held out pass."""
     scorer.store(model)
-    for threshold in _THRESHOLDS:
-        stored["head"]["threshold"] = threshold
-        outcomes[threshold] = trial()
-    allowed = min(own.altered for own in outcomes.values()) + ALTERED
-    stored["head"]["threshold"] = threshold = min(t for t in outcomes if outcomes[t].altered <= allowed)
-    if outcomes[threshold].missed > unaudited.missed:
-        stored.view(np.uint8)[:] = 0
-
-
-def trial_blocks(part: Part, rows: int, rng: np.random.Generator) -> list[Block]:
-    return part.faulty(rows, rng, unflagged=1.0, varied=False, kinds=DETECTED_KINDS)
-
-
-def outcome(model: Model, blocks: list[Block]) -> Outcome:
-    replaced = {id(block): np.zeros(block.truth.shape, np.bool_) for block in blocks}
-
-    def drain(block: Block, _: State, output: Output) -> None:
-        points = output.points[: output.counts["points"]]
-        rows = block.rows_at(points["time"])
-        points, rows = (column[(rows >= 0) & (points["reason"] == Reason.DETECTED)] for column in (points, rows))
-        replaced[id(block)][rows, points["channel"]] = points["method"] != Method.RESTORED
-
-    scan_blocks(training_scanner(model, RepairOptions(detect="repair", max_gap=0)), blocks, drain)
-    altered = np.concatenate([[False], *(replaced[id(b)][b.truth == b.dirty] for b in blocks)]).mean()
-    missed = sum(np.nansum(np.abs(b.dirty - b.truth) / b.spread, where=~replaced[id(b)]) for b in blocks)
-    return Outcome(float(altered), float(missed))
+    if held_out and (healthy := (held_out.faulty == 0) & (held_out.cost > 0)).any():
+        with torch.no_grad():
+            scores = scorer(held_out.features, held_out.adapter)[healthy]
+        model.two_sided["head"]["threshold"] = max(np.quantile(scores, 1 - _DOUBTED), _BOLDEST)

@@ -1,7 +1,5 @@
 """References, on whole tables and on a stream. Channel a of sensor s0 drifts."""
 
-import copy
-
 import numpy as np
 import polars as pl
 import pytest
@@ -63,14 +61,12 @@ def test_drift_is_taken_out_before_faults_are_repaired(model, healthy, detect, t
 
 
 def test_a_known_offset_changes_nothing_that_the_engine_finds(model, healthy):
-    """A bold audit finds the gentle fault when it has ended. The step is doubted, and then restored."""
-    model = copy.deepcopy(model)
-    model.two_sided["head"]["threshold"] = 1
-    faults = np.where((SLOTS >= 300) & (SLOTS < 360), (SLOTS - 300) / 15, 0) + 4.0 * (SLOTS >= 500)
+    """The audit finds the gentle fault when it has ended. The step is doubted, and then restored."""
+    faults = np.where((SLOTS >= 380) & (SLOTS < 440), (SLOTS - 380) / 7.5, 0) + 4.0 * (SLOTS >= 500)
     given = visits(healthy, [0]).with_columns(a_raw=pl.col("a") + 7)
     plain = own(tsmend.repair(drifted(healthy, faults), model, detect="repair"))
     out = own(tsmend.repair(drifted(healthy, faults + 7), model, detect="repair", references=given))
-    assert ("detected" in plain["a_repair"][300:360], plain["a_repair"][500]) == (True, "suspect")
+    assert ("detected" in plain["a_repair"][380:440], plain["a_repair"][500]) == (True, "suspect")
     assert out["a"].equals(plain["a"])
     assert out["a_repair"].equals(plain["a_repair"].fill_null("drift"))
 

@@ -108,8 +108,10 @@ def test_a_history_full_of_gross_faults_gives_the_codes_and_the_range_of_a_clean
     values, rng = river(8000, 8.4, 0.2, 2), np.random.default_rng(0)
     values[500:1500], values[2000:2600], values[3000:3300] = -9999, 0, rng.uniform(12, 9000, 300).round(2)
     values[3050:3300:10], values[[4000, 5000, 6000]] = 7999, 0
-    scale = profiled(tag(values, 900)).profiles["scale"][0, 0]
+    scale = (model := profiled(tag(values, 900))).profiles["scale"][0, 0]
     assert {-9999, 7999} <= set(scale["codes"].tolist())
+    stream = np.r_[river(200, 8.4, 0.2, 2), 7999]
+    assert [p.reason for p in run(tag(stream, 900), model=model, detect="off").final.values()] == [Reason.FLAGGED]
     assert 7 < scale["far_low"] < 8.1 < 8.7 < scale["far_high"] < 10
 
 
@@ -155,6 +157,14 @@ def test_a_series_with_pulses_still_loses_its_dropouts():
     assert changed(mended("history", *split(tag(values, 900), 3000), detect="repair").final) >= {4200, 4201, 4202}
 
 
+@pytest.mark.parametrize("length", [1, 6])
+def test_a_series_with_pulses_loses_a_rise_that_comes_and_goes_at_once(length):
+    values = pulses(6000)
+    values[4150 : 4150 + length] += 1500
+    output = mended("history", *split(tag(values, 900), 3000), detect="repair")
+    assert changed(output.final) - changed(output.live) >= set(range(4150, 4150 + length))
+
+
 def test_a_new_series_with_real_steps_is_soon_hardly_marked():
     rng = np.random.default_rng(0)
     values = (river(20_000) + np.repeat(rng.normal(0, 15, 80), 250)).round(1)
@@ -188,6 +198,18 @@ def test_a_jump_that_the_peers_share_is_real():
         stream.values.reshape(-1, 12, 3)[200:205, sensors, 0] += 4
         doubts.append((200 * 12 + 11, 0) in run(stream, model=model).suspects)
     assert doubts == [False, True]
+
+
+@pytest.mark.parametrize("detect", ["mark", "repair"])
+def test_a_series_that_has_left_its_peers_stays_marked_until_it_is_back(detect):
+    history = gusty_history(12)
+    model, stream = profiled(history.take(slice(12 * 1900))), history.take(np.arange(12 * 1900, len(history)))
+    stream.values.reshape(-1, 12, 3)[200:500, 11, 0] += 6
+    causes = causes_of(stream, model, detect=detect).reshape(-1, 12, 3)[:, 11, 0]
+    assert (causes[300:500] == Cause.OFFSET).all()
+    assert not causes[500:].any()
+    model.profiles["peering"] = -1
+    assert not causes_of(stream, model, detect=detect).reshape(-1, 12, 3)[300:500, 11, 0].any()
 
 
 def test_a_new_series_whose_first_days_were_dull_is_not_marked_on_every_bright_one():

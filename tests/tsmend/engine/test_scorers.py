@@ -1,4 +1,4 @@
-"""Each scorer's kernel gives what its torch twin does."""
+"""What the scorers read, and that each one's kernel gives what its torch twin does."""
 
 import copy
 
@@ -7,9 +7,11 @@ import pytest
 import torch
 
 from tests.support.engine import faulty, small_model
+from tests.support.streams import gusty_history
+from tests.support.tags import profiled
 from tsmend.engine.catalog import Catalog
 from tsmend.engine.engine import Scanner
-from tsmend.features.table import causal_width, sequence_width
+from tsmend.features.table import Sequence, causal_width, sequence_width
 from tsmend.options import RepairOptions
 from tsmend.training.detector import CausalScorer
 from tsmend.training.two_sided import TwoSidedScorer
@@ -49,3 +51,18 @@ def test_the_two_sided_scorer():
     assert scores.std() > 0.02
     assert inputs[:, :, -1].any()
     assert scores == pytest.approx(twin(network, inputs, last["adapter"]), abs=0.002)
+
+
+def test_the_two_sided_scorer_reads_how_far_a_series_is_from_its_peers():
+    history = gusty_history(12)
+    model, stream = profiled(history.take(slice(12 * 2200))), history.take(np.arange(12 * 2200, 12 * 2400))
+    stream.values.reshape(-1, 12, 3)[120:150, 11, 0] += 4
+    scanner, read = Scanner(Catalog(model, (), "repair"), RepairOptions(detect="repair"), keep_sequences=True), []
+    scanner.scan(
+        [(state := scanner.new_state(), stream)],
+        lambda out: read.extend(out.sequences[: out.counts["sequences"]].copy()),
+    )
+    *_, last = (own for own in read if own["row"] == state.table[state.rows[stream.sensors[11]], 0])
+    off, during = last["features"][:, Sequence.OFF_PEERS], np.isin(last["times"], stream.times[12 * 120 : 12 * 150])
+    assert during.sum() == 30
+    assert off[during].min() > np.abs(off[~during]).max() > 0
