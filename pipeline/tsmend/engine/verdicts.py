@@ -41,7 +41,7 @@ from tsmend.series.stretches import FEWEST_MOVES, is_flat
 from tsmend.windows.rings import REACH, RING, SUSPECT, TRUSTED, state_at
 
 _SHARED = 4.0  # times further from the peers' guess, that the anchor must be than the value
-_ASTRAY = 4.0  # standard deviations of their guess
+_ASTRAY, _AGREED = 4.0, 0.3  # standard deviations of their guess, and the share of that which the anchor may have had
 
 
 @hot
@@ -148,13 +148,18 @@ def _is_faulty(scan: Scan, series: Record, value: float) -> bool:
 
 @kernel
 def _stays_astray(scan: Scan, series: Record, value: float) -> bool:
-    """A level that has been doubted is not believed while good peers speak against it."""
-    guess = scan.scratch.rows.outlook.guess
-    if verdict_at(series, series.good_slot) > ASTRAY or not are_good(scan.peers, series, series.time, guess):
+    """A doubted level is not believed while good peers speak against it, as they did not against the anchor."""
+    before, guess = verdict_at(series, series.good_slot), scan.scratch.rows.outlook.guess
+    if not ((before < SURGE or before == ASTRAY) and are_good(scan.peers, series, series.time, guess)):
         return False
     own = scan.peers.table[series.profile.peering]
     miss, move = warp(own, value) - guess.value, warp(own, value) - warp(own, series.values[series.good_slot % RING])
-    return bool(abs(miss) > max(_ASTRAY * guess.deviation, abs(move)))
+    if abs(miss) <= max(_ASTRAY * guess.deviation, abs(move)):
+        return False
+    if before == ASTRAY:
+        return True
+    known = series.anchor_time != NEVER and are_good(scan.peers, series, series.anchor_time, guess)
+    return bool(known and abs(warp(own, series.anchor) - guess.value) < _AGREED * abs(miss))
 
 
 @kernel
