@@ -17,7 +17,7 @@ from tsmend.training.scenes import Scene, Stage
 from tsmend.windows.rings import REACH
 
 EPOCH_POINTS, VALIDATION_POINTS = 320_000, 140_000  # scanned; about a fifth are faulty
-_LONG_POINTS, LONG_VALIDATION, FAR_EVERY = 0.7, 3.0, 5  # for each of those, and one in so many is learnt from
+_LONG_POINTS, LONG_VALIDATION, FAR_EVERY = 0.55, 3.0, 5  # for each of those, and one in so many is learnt from
 _FEWEST_LONG = 50  # points
 
 

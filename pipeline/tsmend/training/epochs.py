@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +68,10 @@ class Ahead[T]:
 
 
 class Epochs:
-    """The loop of epochs. Each draws fresh faults by its number, and ends with a checkpoint."""
+    """The loop of epochs. Each draws fresh faults by its number, and ends with a checkpoint.
+
+    `expect` is told an epoch's number as soon as it is known to be needed.
+    """
 
     def __init__(
         self,
@@ -80,8 +82,9 @@ class Epochs:
         key: str,
         path: Path | None,
         report: OnProgress,
+        expect: Callable[[int], object] = lambda _: None,
     ) -> None:
-        self.learner, self.draw, self.seed = learner, draw, seed
+        self.learner, self.draw, self.seed, self.expect = learner, draw, seed, expect
         self.clock, self.path, self.report = clock, path, report
         self.best = copy.deepcopy(learner.networks)
         self.progress = (path and checkpoints.resume(path, learner, self.best, key)) or checkpoints.Progress(key)
@@ -125,8 +128,11 @@ class Epochs:
         rng = np.random.default_rng([self.seed, progress.epoch])
         torch.manual_seed(int(rng.integers(2**62)))
         samples = self.draw(progress.epoch)
+        batches = [batch for _ in range(recipe.passes) for batch in samples.batches(recipe.batch, rng)]
+        if progress.step + len(batches) < recipe.steps:
+            self.expect(progress.epoch + 1)
         losses = defaultdict(list)
-        for batch in chain.from_iterable(samples.batches(recipe.batch, rng) for _ in range(recipe.passes)):
+        for batch in batches:
             for name, loss in self.learner.step(samples, batch, rng, min(self._done(), 1)).items():
                 if not math.isfinite(loss):
                     return False

@@ -19,7 +19,7 @@ from tsmend.windows.rings import REACH
 
 _AT_ONCE = 4096  # validation points, few enough to stay in the cache
 _WARM_UP = 0.03
-_SQUARE_SHARE = 0.1  # of the loss at a usual error, to keep large errors down
+_SQUARE_SHARE = 0.02  # of the loss at a usual error, to keep large errors down
 _WIDTH_WEIGHT = 0.1
 _CRITIC_WEIGHT = 0.1
 

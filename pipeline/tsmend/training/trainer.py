@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import cycle
 from pathlib import Path
 from threading import Event
@@ -118,19 +119,20 @@ def fit(
         with _beside(tuning, clock) as (tuned, pool):
             fit_long_runs(validation, rng)
             fit_linear_models(stage, training, rng, effort)
-            draw, points = Ahead(lambda epoch: pool.submit(draw_epoch, epoch).result), effort**0.5 * VALIDATION_POINTS
-            draw.start(0)
+            ahead, points = Ahead(lambda epoch: pool.submit(draw_epoch, epoch).result), effort**0.5 * VALIDATION_POINTS
+            draw, report = lru_cache(1)(partial(ahead, last=True)), progress or (lambda *_: None)
+            ahead.start(0)
             held_out = draw_samples(stage, validation, points, rng, long=LONG_VALIDATION, varied=False)
             held_out = held_out or must_draw(stage, training, rng)
             learner = Learner(model.networks, recipe, options.own_outputs, device, held_out, prepared.mixed)
-            epochs = Epochs(learner, draw, options.seed, clock, key, checkpoint, progress or (lambda *_: None))
+            epochs = Epochs(learner, draw, options.seed, clock, key, checkpoint, report, ahead.start)
             newest = pool.submit(draw_samples, stage, validation, _CATCH_UP_POINTS * recipe.catch_up * effort, rng)
             findings = epochs.finish()
             kept = [name for name, step in zip(_NETWORKS, epochs.progress.best_steps, strict=True) if not step]
             comparison = _comparison(calibrate_networks(learner), prepared.families)
             if (lately := newest.result()) and clock.seconds == math.inf and len(kept) < len(_NETWORKS):
                 with _unchanged(learner, kept):
-                    _catch_up(learner, draw(epochs.progress.epoch, last=True), lately, rng)
+                    _catch_up(learner, draw(max(epochs.progress.epoch - 1, 0)), lately, rng)
             findings += [KEPT.format(name) for name in kept if recipe.from_base] + tuned.result()
         tuning.store(model)
         model.average_adapters()
