@@ -20,6 +20,7 @@ from tsmend.pretraining.workshop import Task, Workshop
 from tsmend.pretraining.worlds import World, blank_base, detector_samples, repair_samples
 from tsmend.readings import WEEK
 from tsmend.training import detector, two_sided
+from tsmend.training.averaging import Averaging
 from tsmend.training.calibration import calibrate_networks, fit_regression
 from tsmend.training.drawing import fit_detector_regression, fit_expectation
 from tsmend.training.epochs import Ahead, Clock, Epochs, private_torch
@@ -34,6 +35,7 @@ _ROUNDS, _ROUND_WORLDS, _ROUND_STEPS, _CAUSAL_RATE = 8, 300, 2000, 5e-3
 _SEQUENCE_WORLDS, _SEQUENCE_STEPS, _SEQUENCE_BATCH, _SEQUENCE_RATE = 500, 12_000, 96, 1.2e-2
 _THRESHOLD_WORLDS, _WORLD_POINTS = 200, 4000
 _MOST_WORLDS = 0.8  # that must have no more marks than a trained model's history
+_FURTHER_SHARE = 0.5  # of the new weights, in networks that are trained further
 _REACH = 2400.0  # slots
 _LINEAR, _CAUSAL, _TWO_SIDED, _VALIDATION, _EPOCH, _THRESHOLDS = range(6)
 _REPAIRS = Task(repair_samples, Samples.joined, peers=True)
@@ -158,9 +160,10 @@ def _fit_networks(build: Build, model: Model, workshop: Workshop) -> None:
     def report(step: int, steps: int, error: float) -> None:
         build.say(f"step {step:,} of {steps:,}, best validation error {error:.4f}")
 
-    checkpoint = build.beside("checkpoint")
+    checkpoint, averaging = build.beside("checkpoint"), Averaging(list(model.networks.children()))
     for finding in Epochs(learner, draw, build.seed, Clock(), str(build.origin), checkpoint, report).finish():
         build.say(finding)
+    averaging.apply([_FURTHER_SHARE if build.start else 1.0] * 2)
     calibrate_networks(learner)
 
 

@@ -21,7 +21,7 @@ from tsmend.training.samples import Samples
 
 OnProgress = Callable[[int, int, float], None]
 
-_VALIDATE_EVERY, _MOST_VALIDATIONS = 1000, 8  # steps, and times
+_VALIDATE_EVERY, _MOST_VALIDATIONS = 1500, 8  # steps, and times
 
 
 @dataclass
@@ -145,11 +145,11 @@ class Epochs:
         return True
 
     def _validate(self) -> None:
-        """The generator and the reviser each keep their own best weights."""
+        """The generator and the reviser each keep their own best weights, from among those that have learnt."""
         progress, pairs = self.progress, zip(self.learner.networks.children(), self.best.children(), strict=True)
         for which, (error, (network, best)) in enumerate(zip(self.learner.validate(), pairs, strict=True)):
             if math.isfinite(error):
                 progress.curves.setdefault(("validation", "final validation")[which], []).append((progress.step, error))
-            if error < progress.best_errors[which]:
+            if error < (progress.best_errors[which] if progress.best_steps[which] else math.inf):
                 progress.best_errors[which], progress.best_steps[which] = error, progress.step
                 best.load_state_dict(network.state_dict())

@@ -1,6 +1,5 @@
 """Trains a model on a history, starting from the base model."""
 
-import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from tsmend.options import TrainOptions
 from tsmend.readings import Readings
 from tsmend.repairers.devices import choose_device
 from tsmend.series.rules import Rules
+from tsmend.training.averaging import Averaging
 from tsmend.training.blocks import split
 from tsmend.training.calibration import Comparison, calibrate_networks, fit_long_runs
 from tsmend.training.detector_tuning import KEPT, DetectorTuning
@@ -125,15 +125,18 @@ def fit(
             held_out = draw_samples(stage, validation, points, rng, long=LONG_VALIDATION, varied=False)
             held_out = held_out or must_draw(stage, training, rng)
             learner = Learner(model.networks, recipe, options.own_outputs, device, held_out, prepared.mixed)
+            averaging = Averaging(list(model.networks.children()))
             epochs = Epochs(learner, draw, options.seed, clock, key, checkpoint, report, ahead.start)
             newest = pool.submit(draw_samples, stage, validation, _CATCH_UP_POINTS * recipe.catch_up * effort, rng)
             findings = epochs.finish()
-            kept = [name for name, step in zip(_NETWORKS, epochs.progress.best_steps, strict=True) if not step]
-            comparison = _comparison(calibrate_networks(learner), prepared.families)
-            if (lately := newest.result()) and clock.seconds == math.inf and len(kept) < len(_NETWORKS):
-                with _unchanged(learner, kept):
-                    _catch_up(learner, draw(max(epochs.progress.epoch - 1, 0)), lately, rng)
-            findings += [KEPT.format(name) for name in kept if recipe.from_base] + tuned.result()
+            shares = averaging.choose(learner.validate) if recipe.from_base else [1.0] * len(_NETWORKS)
+            with averaging.tried(shares):
+                comparison = _comparison(calibrate_networks(learner), prepared.families)
+            if (lately := newest.result()) and clock.seconds == math.inf and any(shares):
+                _catch_up(learner, draw(max(epochs.progress.epoch - 1, 0)), lately, rng)
+            averaging.apply(shares)
+            findings += [KEPT.format(name) for name, share in zip(_NETWORKS, shares, strict=True) if not share]
+            findings += tuned.result()
         tuning.store(model)
         model.average_adapters()
     if checkpoint:
@@ -154,15 +157,6 @@ def _start_from_base(model: Model, recipe: Recipe) -> None:
     copy_scorers(stored_base(), model, adapters)
     if recipe.from_base:
         copy_networks(stored_base(), model, adapters)
-
-
-@contextmanager
-def _unchanged(learner: Learner, names: list[str]) -> Iterator[None]:
-    """These networks leave the block as they entered it."""
-    before = {name: copy.deepcopy(learner.networks.get_submodule(name).state_dict()) for name in names}
-    yield
-    for name, weights in before.items():
-        learner.networks.get_submodule(name).load_state_dict(weights)
 
 
 def _catch_up(learner: Learner, older: Samples, newest: Samples, rng: np.random.Generator) -> None:
