@@ -19,6 +19,7 @@ _RISES, _MOST_RISES, _FALL, _RESET = 24, 256, 64, 6  # a rise counts 1
 _CROSSINGS, _MOST_CROSSINGS = 3, 64
 _ANY_DECIMALS = 300
 _FEW = 16
+_MOSTLY_STILL = 0.4
 
 
 def settle_kind(profiles: Records) -> None:
@@ -119,6 +120,9 @@ def note_precision(precision: Record, value: float, last: float) -> None:
         precision.misfits += 3 * _FEW
     if precision.decimals < 15 and abs(value - last) > 0.0:
         _note_move(precision, abs(value - last))
+    precision.still += ((value == last) - precision.still) / (2 * _FEW)
+    if abs(value - last) > 0.0:
+        _note_tread(precision, abs(value - last))
 
 
 @kernel
@@ -147,6 +151,16 @@ def _note_move(precision: Record, size: float) -> None:
         precision.quantum = math.gcd(int(np.rint(precision.quantum * power)), steps) / power
 
 
+@hot
+def _note_tread(precision: Record, size: float) -> None:
+    """A converter's counts, once scaled and rounded, lie on steps that are only about even."""
+    if size > 1.2 * precision.tread and precision.treads:
+        precision.treads -= 1
+    else:
+        alike = 0.8 * precision.tread <= size <= 1.2 * precision.tread
+        precision.tread, precision.treads = size, min(precision.treads + 1, _FEW) * alike
+
+
 @kernel
 def is_least_move(precision: Record, move: float) -> bool:
     """Whether a move is no more than one step of the series' grid, as far as a few moves have shown that."""
@@ -156,5 +170,7 @@ def is_least_move(precision: Record, move: float) -> bool:
 @kernel
 def grid_of(precision: Record) -> float:
     """The step between the values that the series can send, or 0 if its decimals say all that is known."""
+    if precision.still > _MOSTLY_STILL and precision.treads >= _FEW // 4:
+        return float(precision.tread)
     coarse = precision.moves >= _FEW and precision.quantum * _POWERS[min(precision.decimals, 15)] >= 1.5
     return float(precision.quantum) if coarse else 0.0

@@ -70,6 +70,9 @@ RESETS = record(
 
 PRECISION = record(
     quantum="f8",  # every move is a multiple of this; 0 until it is known
+    tread="f8",  # the size of most of its latest moves, which need not be exact,
+    treads="i2",  # and by how many those outnumber the others, up to a few
+    still="f4",  # the share of its latest readings that repeated the one before
     decimals="i2",
     misfits="i2",  # rises with each value that needs more decimals
     digits="u1",  # significant ones

@@ -61,6 +61,17 @@ def test_a_coarse_measurement_is_no_state_and_stays_on_its_grid():
 
 @sources
 @both
+def test_a_converter_s_uneven_steps_are_kept_to(source, which):
+    counts = np.rint(460 + np.arange(900) / 40 + np.random.default_rng(0).normal(0, 0.3, 900))
+    values, holes = (1252.352 / counts).round(5), [slice(start, start + 8) for start in range(700, 880, 20)]
+    repairs = values_of(getattr(mended(source, *split(tag(holed(values, *holes), 60), 600)), which))
+    in_counts = 1252.352 / np.array(repairs)
+    assert len(repairs) == 72
+    assert np.abs(in_counts - np.rint(in_counts)).max() < 0.03
+
+
+@sources
+@both
 def test_an_undeclared_counter_never_falls_inside_a_hole(source, which):
     rises = np.random.default_rng(0).exponential(5, 1200) * (np.arange(1200) // 40 % 3 > 0)
     values, holes = 40_000 + np.cumsum(rises).round(1), [slice(start, start + 30) for start in range(700, 1150, 55)]
