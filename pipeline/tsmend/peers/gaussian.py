@@ -68,9 +68,9 @@ def _eliminate(precision: Floats, width: int, solver: Record) -> None:
         for k in range(i):
             factors[k] = system[k, i] * solver.inverses[k]
         for column in range(i, count + 1, 4):
-            j, a, b, c, d = np.uint64(column), 0.0, 0.0, 0.0, 0.0
+            first, a, b, c, d = np.uint64(column), 0.0, 0.0, 0.0, 0.0
             for k in range(i):
-                row, factor = system[k, j:], factors[k]
+                row, factor = system[k, first:], factors[k]
                 a, b, c, d = a + factor * row[0], b + factor * row[1], c + factor * row[2], d + factor * row[3]
             for place, total in enumerate((a, b, c, d)):
                 system[i, column + place] -= total

@@ -104,7 +104,7 @@ def place_of(store: Store, series: Record, cell: int) -> int:
 @hot
 def place_before(store: Store, place: int, cells: int) -> int:
     """So many cells before a place, round the ring."""
-    return place - cells + store.long.shape[1] * (place < cells)
+    return int(place - cells + store.long.shape[1] * (place < cells))
 
 
 @kernel
