@@ -55,6 +55,7 @@ from tsmend.windows.rings import (
     UNFILLED,
     UNSURE,
     state_at,
+    tick_of,
     write,
 )
 
@@ -187,7 +188,7 @@ def _trust(scan: Scan, series: Record, incoming: Record) -> None:
 @kernel
 def _shadow_end(scan: Scan, series: Record, incoming: Record) -> None:
     """Repairs the point that ends a run, unseen. Most runs are single points, so only some of those get one."""
-    wanted = series.slot - series.run_slot > 1 or series.slot % _SINGLES == 0
+    wanted = series.slot - series.run_slot > 1 or tick_of(series) % _SINGLES == 0
     if wanted and not (series.doubted or math.isfinite(incoming.truth)) and suits_networks(scan, series):
         repair_live(scan, series, series.slot, END_SHADOW)
 

@@ -5,7 +5,6 @@ import math
 from tsmend.kernels import Floats, Record, clip, kernel, record
 from tsmend.schema import MAX_SEGMENTS, Schema
 from tsmend.series.kinds import can_grow, change, only_rises
-from tsmend.series.profile import PERIODIC
 from tsmend.series.scale import JUNK
 from tsmend.windows.dynamics import (
     BOTH,
@@ -19,7 +18,7 @@ from tsmend.windows.dynamics import (
     STUDY,
 )
 from tsmend.windows.long_ring import past_place, place_before, segment_cell
-from tsmend.windows.rings import APART, RING, Store, is_trusted, slot_offset
+from tsmend.windows.rings import APART, RING, Store, is_trusted, slot_offset, tick_of
 
 _KEPT = 0.9  # of the sums, at each study
 _LIFT = 0.1  # units, so that a root is not steep at 0
@@ -39,10 +38,9 @@ STUDY_SCRATCH = record(
 @kernel
 def study(schema: Schema, store: Store, series: Record, scratch: Record) -> None:
     """Takes in the slots since the last study. The newest is the anchor. Each sensor has its own phase."""
-    dynamics, rhythm = series.dynamics, series.profile.rhythm
+    dynamics = series.dynamics
     first = RING - min(abs(series.slot - dynamics.slot), STUDY)
-    tick = series.time // rhythm.period if rhythm.mode == PERIODIC else series.slot
-    dynamics.slot, dynamics.due = series.slot, series.slot + STUDY - (tick + series.phase) % STUDY
+    dynamics.slot, dynamics.due = series.slot, series.slot + STUDY - (tick_of(series) + series.phase) % STUDY
     _unroll(series, series.slot, 0, False, scratch.own)
     _study_moves(dynamics, scratch.own, first)
     _study_days(schema, store, series, first, scratch)

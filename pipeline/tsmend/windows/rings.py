@@ -172,3 +172,10 @@ def advance_slots(series: Record, slots: int, time: int) -> None:
         series.states[slot % RING] = EMPTY
     series.slot += slots
     series.time = time
+
+
+@kernel
+def tick_of(series: Record) -> int:
+    """A number for the newest slot. For a periodic series it does not depend on where a replay began."""
+    rhythm = series.profile.rhythm
+    return int(series.time // rhythm.period if rhythm.mode == PERIODIC else series.slot)
