@@ -43,6 +43,8 @@ _ADAPTER = {"lag_weights": "kinship"} | {
 _UNDECLARED = {"kind": "level", "no_data": [], "keep_nulls": False}
 _HEAD = {"weights": "second", "bias": "second_bias", "last": "last", "threshold": "threshold"}
 _LAYERS = {"reader": "input", "weigher": "head", "own": "adapter"}
+_MOST_CAREFUL, _AS_CAREFUL = 4.0, 3.5
+"""Format 1's highest threshold for an audit, and one that finds as much under the present checks."""
 _NEVER_CHOSEN = -100.0
 _BY_CHANNEL = re.compile(r"\.(own\.weight|regression|blend|stretch)$")
 
@@ -70,6 +72,8 @@ def migrate(old: dict[str, Any], tensors: Arrays) -> tuple[dict[str, Any], Array
     new |= {f"two_sided.{name}": tensors[f"auditor.{name}"] for name in ("gates", "gates_bias")}
     for name, source in (("causal", "judges"), ("two_sided", "auditor")):
         new |= {f"{name}.head.{part}": tensors[f"{source}.{field}"][:1] for part, field in _HEAD.items()}
+    threshold = new["two_sided.head.threshold"]
+    new["two_sided.head.threshold"] = np.where(threshold == _MOST_CAREFUL, _AS_CAREFUL, threshold)
     for name, weights in tensors.items():
         if name.startswith(("generator.", "reviser.")):
             renamed = ".".join(_LAYERS.get(part, part) for part in name.split("."))
