@@ -4,10 +4,12 @@ The daemon's log drops lines that repeat, so each daemon process of a test notes
 """
 
 import json
-import logging
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from typing import NamedTuple
+
+from tsmend_daemon.serving.worker import Worker
 
 SUFFIX = ".restores"
 
@@ -25,15 +27,16 @@ class Restore(NamedTuple):
 
 
 def note_restores(log):
-    """Called in the daemon's process."""
+    """Called in the daemon's process. A restore is noted as it begins, since its replay may already leave a snapshot."""
+    nearest = Worker._nearest
 
-    def note(record):
-        if record.msg == "restored":
-            with log.with_suffix(SUFFIX).open("a") as file:
-                file.write(json.dumps([getattr(record, name) for name in Restore._fields]) + "\n")
-        return True
+    async def noted(worker, metadata, start, offset):
+        progress, source = await nearest(worker, metadata, start, offset)
+        with log.with_suffix(SUFFIX).open("a") as file:
+            file.write(json.dumps([time.time(), worker.partition, offset, offset - progress.offset, source]) + "\n")
+        return progress, source
 
-    logging.getLogger("tsmend_daemon.serving.worker").addFilter(note)
+    Worker._nearest = noted
 
 
 def restores_by_host(folder, prefix):

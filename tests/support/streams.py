@@ -182,6 +182,8 @@ def compare(got, expected, from_log=lambda record: False, truth=None, report=lam
     verdict = Verdict()
     for topic, theirs in expected.items():
         ours = got[topic]
+        if topic == ".revised":
+            ours, theirs = _in_step(ours, theirs, from_log)
         their_names = list(map(_identity, theirs))
         twins = chain(zip(theirs, their_names, strict=True), repeat((None, None)))  # most need no second parsing
         our_names = [name if one == twin else _identity(one) for one, (twin, name) in zip(ours, twins, strict=False)]
@@ -203,6 +205,30 @@ def compare(got, expected, from_log=lambda record: False, truth=None, report=lam
             share = f"{len(rebuilt):,} of {len(pairs):,} messages need not be equal"
             report(f"OUT{topic}: {share}, with {our_error / their_error:.4f} times the undisturbed mean error")
     return verdict
+
+
+def _in_step(ours, theirs, from_log):
+    """Both runs' revisions, less what follows from a verdict that need not be equal.
+
+    A suspect makes a run end later, so its revisions change places. After a gap it also makes the fills live ones,
+    which are revised in that run alone. More of those than one in a hundred are left to count as lost or repeated.
+    """
+
+    def name(record):
+        return _identity(record), *_repairs(_parsed(record))
+
+    def is_fill(record):
+        return all(repair["reason"] == "gap" for repair in _repairs(_parsed(record)).values())
+
+    free = {name(record) for record in ours + theirs if from_log(record)}
+    alone = free & (set(map(name, ours)) ^ set(map(name, theirs)))
+    spare = {name(record) for record in ours + theirs if name(record) in alone and is_fill(record)}
+    spare = spare if len(spare) <= len(theirs) / 100 else set()
+    return [
+        [record for record in side if name(record) not in free]
+        + sorted((record for record in side if name(record) in free and name(record) not in spare), key=name)
+        for side in (ours, theirs)
+    ]
 
 
 def _alike(one, other):

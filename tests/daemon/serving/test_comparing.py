@@ -26,3 +26,18 @@ def test_a_snapshot_counts_as_from_the_log_only_if_its_state_was():
     inputs = [reading("s", slot)._replace(timestamp=slot) for slot in range(10)]
     rebuilt = from_log([first, second, third], inputs)
     assert [record.timestamp for record in inputs if rebuilt(record)] == [4, 5, 8, 9]
+
+
+def test_after_a_restore_from_the_log_only_a_fill_s_revision_may_be_missing_and_none_may_come_twice():
+    def revision(slot, reason):
+        return reading("s", slot, repair={"a": {"raw": None, "reason": reason}})
+
+    def verdict_of(ours, theirs, rebuilt=True):
+        return compare({".revised": ours}, {".revised": theirs}, lambda record: rebuilt, {})
+
+    flagged, fills = [revision(slot, "flagged") for slot in range(200)], [revision(200 + n, "gap") for n in range(3)]
+    assert verdict_of(flagged[::-1] + fills[:1], flagged) == Verdict()
+    assert verdict_of(flagged + fills[:1], flagged, rebuilt=False) == Verdict(duplicated=1)
+    assert verdict_of(flagged[1:], flagged) == Verdict(lost=1)
+    assert verdict_of(flagged + fills[:1] * 2, flagged + fills[:1]) == Verdict(duplicated=1)
+    assert verdict_of(flagged, flagged + fills) == Verdict(lost=3)
