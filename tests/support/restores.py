@@ -27,7 +27,7 @@ class Restore(NamedTuple):
 
 
 def note_restores(log):
-    """Called in the daemon's process. A restore is noted as it begins, since its replay may already leave a snapshot."""
+    """Called in the daemon's process. A restore is noted as it begins, since its replay may leave a snapshot."""
     nearest = Worker._nearest
 
     async def noted(worker, metadata, start, offset):
