@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.engine import (
-    SPREADS,
     Output,
     assert_same,
     faulty,
@@ -90,8 +89,9 @@ def test_a_replay_of_the_horizon_restores_the_state(detect):
     for name in ("live", "final"):
         points = getattr(ours, name), getattr(its, name)
         assert mean_error(points[0], truth) == pytest.approx(mean_error(points[1], truth), rel=0.03)
-        widths = [np.median([(p.high - p.low) / SPREADS[c] for (_, _, c), p in own.items()]) for own in points]
-        assert widths[0] == pytest.approx(widths[1], rel=0.1)
+        pairs = [(point, points[1][key]) for key, point in points[0].items() if key in points[1]]
+        ratios = [(one.high - one.low) / (other.high - other.low) for one, other in pairs if other.high > other.low]
+        assert np.median(ratios) == pytest.approx(1, rel=0.1)
 
 
 @pytest.mark.parametrize("first", [333, 1001])
