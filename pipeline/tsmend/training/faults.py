@@ -15,19 +15,19 @@ Array = NDArray[np.float64]
 Span = tuple[int, int] | None
 
 TRAINED_KINDS = {
-    "spike": 0.125,
+    "spike": 0.13,
     "burst": 0.02,
-    "offset": 0.155,
+    "offset": 0.16,
     "drift": 0.09,
     "gain": 0.09,
     "stuck": 0.08,
     "noise": 0.025,
-    "level": 0.04,
+    "level": 0.025,
     "decay": 0.015,
     "settling": 0.015,
     "wander": 0.02,
     "false alarm": 0.015,
-    "hole": 0.155,
+    "hole": 0.16,
     "outage": 0.16,
 }
 """Each kind's share of the faulty points. An outage takes all of a sensor's channels."""
