@@ -95,10 +95,9 @@ def _is_state(habits: Record, mode: int) -> bool:
     if habits.readings < max(3, 2 * habits.shown) or habits.shown <= 2:
         return bool(habits.readings >= max(3, 2 * habits.shown))
     jumps = 5 * habits.skips >= habits.moves
-    never_repeats = (
-        habits.readings >= 4 * habits.shown and _FEW * (habits.readings - habits.moves - 1) < habits.readings
-    )
-    if never_repeats or (mode != PERIODIC and 2 * habits.moves > habits.readings):  # it reports on change
+    repeats = habits.readings - habits.moves - 1
+    hops = habits.readings >= 4 * habits.shown and _FEW * repeats < habits.readings and 2 * habits.skips > habits.moves
+    if hops or (mode != PERIODIC and 2 * habits.moves > habits.readings):  # it reports on change
         return bool(jumps)
     return bool(3 * habits.fleeting <= habits.moves + 1 and (jumps or _FEW * habits.moves <= habits.readings))
 
