@@ -42,7 +42,7 @@ def stands_out(series: Record, value: float, untrained: bool) -> bool:
         return _moved_before(series, value)
     if is_least_move(profile.precision, jump):
         return False
-    pace = _pace(series, series.anchor_slot)
+    pace = _pace_at_anchor(series) if scale.momentum else _pace(series, series.anchor_slot)
     size = abs(jump - scale.momentum * pace * age) / ((_BASE_GATE if untrained else scale.gate) * math.sqrt(age))
     if size * (_GATE_SLOTS + 2) <= 2.0 * scale.jitter:
         return False
@@ -66,6 +66,16 @@ def _is_at_rest(profile: Record, value: float) -> bool:
 def _pace(series: Record, slot: int) -> float:
     if is_trusted(series, slot) and is_trusted(series, slot - 1):
         return change(series.profile.kind, series.values[slot % RING], series.values[(slot - 1) % RING])
+    return 0.0
+
+
+@kernel
+def _pace_at_anchor(series: Record) -> float:
+    """A smooth series keeps its pace across a run that has just ended."""
+    for slot in range(series.anchor_slot - 1, series.anchor_slot - RECENT, -1):
+        if is_trusted(series, slot):
+            moved = change(series.profile.kind, series.anchor, series.values[slot % RING])
+            return float(moved / (series.anchor_slot - slot))
     return 0.0
 
 
