@@ -5,7 +5,6 @@ Training draws a bounded number of blocks at a time, so its cost does not grow w
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -151,25 +150,12 @@ class Part:
         return blocks
 
     def faulty(
-        self,
-        rows: int,
-        rng: np.random.Generator,
-        *,
-        unflagged: float = 0.0,
-        varied: bool = True,
-        kinds: Sequence[str] = _REPAIRED_KINDS,
-        **more: Any,
+        self, rows: int, rng: np.random.Generator, *, unflagged: float = 0.0, kinds: Sequence[str] = _REPAIRED_KINDS
     ) -> list[Block]:
         """Blocks with faults, of which the share `unflagged` has no flags."""
         return [
             self.damaged(
-                group,
-                np.arange(start, end),
-                rng,
-                unflagged=rng.random() < unflagged,
-                varied=varied,
-                kinds=kinds,
-                **more,
+                group, np.arange(start, end), rng, unflagged=rng.random() < unflagged, varied=True, kinds=kinds
             )
             for group, start, end in self.stretches(rows, rng)
         ]

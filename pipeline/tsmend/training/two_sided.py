@@ -28,10 +28,8 @@ _BOLDEST = 3.0  # log odds, since a stream meets real events that its history di
 _LEAD_IN = 384  # rows
 _HALVES = np.repeat([0.5, 0.5, 1, 0.5], SEQUENCE_STATE)  # see detect/scorers.py
 _WAYS = ("l0", "l0_reverse")
-_LONG, _WITH_LONG = (
-    48,
-    1 / 3,
-)  # slots, and a share of the blocks: long faults are the hardest to learn, and hold most of the error
+_LONG = 48  # slots: long faults are the hardest to learn, and hold most of the error
+_WITH_LONG = 1 / 3  # of the blocks
 _SHIFTED, _STRANGERS = 0.15, 0.15  # of a block's channels, and of the blocks
 
 
@@ -86,10 +84,8 @@ def _unflagged(part: Part, group: int, rows: Rows, rng: np.random.Generator, var
 
     It also gets changes of level that outlast any fault. They are real, and few histories have enough to teach that.
     """
-    median, lead_in = (
-        _LONG if rng.random() < _WITH_LONG else MEDIAN_LENGTH,
-        RECENT if part.model.is_trained else _LEAD_IN,
-    )
+    median = _LONG if rng.random() < _WITH_LONG else MEDIAN_LENGTH
+    lead_in = RECENT if part.model.is_trained else _LEAD_IN
     block = part.damaged(
         group, rows, rng, varied=varied, unflagged=True, kinds=DETECTED_KINDS, lead_in=lead_in, median=median
     )
