@@ -25,7 +25,10 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--commit", help="of the source, where that is no git checkout")
     parser.add_argument(
-        "--further", nargs="+", choices=STAGES, help="train these parts of --out further, and keep the rest"
+        "--further",
+        nargs="+",
+        choices=STAGES,
+        help="train only these parts of --out; only networks start from their weights",
     )
     given = parser.parse_args()
     device = choose_device(given.device)

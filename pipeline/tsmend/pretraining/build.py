@@ -43,7 +43,7 @@ _REPAIRS = Task(repair_samples, Samples.joined, peers=True)
 
 @dataclass(frozen=True)
 class Build:
-    """`effort` is the share of the full work that is done. Given a `start`, the `stages` train that model further."""
+    """`effort` is the share of the full work that is done. Given a `start`, only the `stages` are run, on it."""
 
     out: Path
     origin: dict[str, str]
